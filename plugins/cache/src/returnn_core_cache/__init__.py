@@ -1,0 +1,1 @@
+"""A file cache on local disk, shared by processes."""

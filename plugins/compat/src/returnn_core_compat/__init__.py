@@ -1,0 +1,1 @@
+"""The returnn.* import names and RETURNN's tools."""

@@ -1,0 +1,1 @@
+"""OggZipDataset and audio features."""

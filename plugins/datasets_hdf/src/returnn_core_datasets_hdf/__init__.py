@@ -1,0 +1,1 @@
+"""HDFDataset and the HDF writers."""

@@ -1,0 +1,1 @@
+"""Datasets that join, mix and transform other datasets."""

@@ -1,0 +1,1 @@
+"""Training, evaluation and forwarding with PyTorch."""

@@ -1,0 +1,1 @@
+"""Operations and modules over named dims (rf)."""
