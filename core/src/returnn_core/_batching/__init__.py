@@ -1,0 +1,1 @@
+"""From an epoch of sequences to padded batches, read ahead by threads."""

@@ -1,0 +1,56 @@
+"""`iter_batches`: picks the faster of the two ways to batch an epoch. Both give the same batches."""
+
+from collections.abc import Collection, Generator
+
+from returnn_core._batching.batch import Batch, Cursor
+from returnn_core._batching.length_filter import LengthFilter
+from returnn_core._batching.limits import per_key
+from returnn_core._batching.planned import planned_batches
+from returnn_core._batching.rules import Batching
+from returnn_core._batching.streamed import StreamedBatches, seq_count_limit
+from returnn_core._data.epoch import Epoch, IndexedEpoch
+from returnn_core._data.prefetch import data_threads, in_background
+from returnn_core._errors import UserError, error_context, suggest
+from returnn_core._logs import log
+
+_BATCHES_AHEAD = 4
+
+
+def iter_batches(
+    epoch: Epoch,
+    batching: Batching,
+    *,
+    keys: Collection[str] | None = None,
+    start: Cursor | None = None,
+    threads: int | None = None,
+) -> Generator[Batch, None, None]:
+    """The epoch's padded batches with the data of `keys` (default: all), read ahead. Close it to stop early.
+
+    All keys count towards the limits, asked for or not. `start` is the `end` of an earlier batch.
+    """
+    streams = epoch.dataset.streams
+    keys, start = list(streams if keys is None else keys), start or Cursor()
+    threads = data_threads() if threads is None else threads
+    timed_keys = [key for key, stream in streams.items() if stream.has_time]
+    with error_context(epoch.place):
+        _check(epoch, batching, keys, timed_keys)
+        batch_size, max_seqs = batching.batch_size, batching.max_seqs
+        if isinstance(epoch, IndexedEpoch) and not (batching.chunking or callable(batch_size) or callable(max_seqs)):
+            length_filter, frame_limits = LengthFilter(batching, timed_keys), per_key(batch_size, timed_keys)
+            lengths = epoch.lengths()
+            if length_filter.keys | frame_limits.keys() <= lengths.keys():
+                most, readers = seq_count_limit(max_seqs), epoch.threads(threads)
+                yield from planned_batches(epoch, lengths, length_filter, frame_limits, most, keys, start, readers)
+                return
+        batches = StreamedBatches(epoch, batching, timed_keys, keys).batches(start, threads)
+        yield from in_background(batches, _BATCHES_AHEAD) if threads else batches
+
+
+def _check(epoch: Epoch, batching: Batching, keys: Collection[str], timed_keys: Collection[str]) -> None:
+    streams = epoch.dataset.streams
+    for key in keys:
+        if key not in streams:
+            raise UserError(f"There is no data key {key!r}. {suggest(key, streams)}")
+    for name, limit in batching.named_keys().items():
+        for key in limit.keys() - streams.keys():
+            log.warning("%s has no key %r, which %s names. %s", epoch.place, key, name, suggest(key, timed_keys))

@@ -1,0 +1,55 @@
+"""The config keys that decide which sequences share a batch."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from returnn_core._batching.chunking import Chunking
+from returnn_core._batching.limits import Limit, check_limit
+from returnn_core._config.config import Config
+from returnn_core._config.typos import misspelt_keys
+from returnn_core._errors import UserError
+
+
+@attrs.frozen(kw_only=True)
+class Batching:
+    """`batch_size` and `max_seqs` may be functions of the keywords `epoch`, `epoch_continuous` and `seq_idx`."""
+
+    batch_size: Limit | Callable[..., Limit] = None  # Frames, padding included.
+    max_seqs: int | Callable[..., int | None] | None = None  # -1 also means no limit.
+    max_seq_length: Limit = None
+    min_seq_length: Limit = None
+    chunking: Chunking | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if not callable(self.batch_size):
+            check_limit(self.batch_size, "batch_size")
+        check_limit(self.max_seq_length, "max_seq_length")
+        check_limit(self.min_seq_length, "min_seq_length")
+        max_seqs: Any = self.max_seqs
+        is_count = isinstance(max_seqs, numbers.Real) and float(max_seqs) >= 1
+        if not (is_count or callable(max_seqs) or max_seqs in (None, -1)):
+            raise UserError(f"max_seqs is {max_seqs!r}. Use a number that is 1 or more, or None for no limit.")
+
+    @classmethod
+    def from_config(cls, config: Config, *, train: bool) -> "Batching":
+        specific = "batch_size_train" if train else "batch_size_dev"
+        size_key = specific if config.has(specific) else "batch_size"
+        if not config.has(size_key):
+            typos = "".join(f" It has {key!r}." for key, known in misspelt_keys(config).items() if known == size_key)
+            raise UserError(f"The config needs the key 'batch_size': frames per batch, or None for no limit.{typos}")
+        return cls(
+            batch_size=config.typed_value(size_key),
+            max_seqs=config.typed_value("max_seqs"),
+            max_seq_length=config.typed_value("max_seq_length"),
+            min_seq_length=config.typed_value("min_seq_length"),
+            chunking=Chunking.parse(config.typed_value("chunking"), config.typed_value("min_chunk_size")),
+        )
+
+    def named_keys(self) -> dict[str, Mapping[str, Any]]:
+        """The limits that are written as dicts, by config key."""
+        limits = {name: getattr(self, name) for name in ("batch_size", "max_seq_length", "min_seq_length")}
+        limits["chunking"] = self.chunking and self.chunking.size
+        return {name: limit for name, limit in limits.items() if isinstance(limit, Mapping)}

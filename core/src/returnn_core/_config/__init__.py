@@ -1,0 +1,1 @@
+"""The config object and how files and command-line values get into it."""

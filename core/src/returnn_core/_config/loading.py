@@ -1,0 +1,116 @@
+"""Config files and `++key value` pairs."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import json
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from returnn_core._errors import UserError
+from returnn_core._files.text import FilePath, read_text
+from returnn_core._logs import log
+
+if TYPE_CHECKING:
+    from returnn_core._config.config import Config
+
+MODULE_NAME = "__returnn_config__"
+
+
+def load_file(config: Config, path: FilePath) -> None:
+    text, name = read_text(path), os.fspath(path)
+    config.files.append(name)
+    if name.endswith(".py") and Path(name).with_name("__init__.py").exists() and Path(name).stem.isidentifier():
+        _import_from_package(config, Path(name).absolute())
+    elif name.endswith(".py") or text.lstrip().startswith("#!"):
+        _execute(config, text, name)
+    elif text.lstrip().startswith("{"):
+        try:
+            config.update(json.loads(text))
+        except json.JSONDecodeError as error:
+            raise UserError(f"{name}, line {error.lineno}: invalid JSON ({error.msg}). Correct it.") from None
+    else:
+        _read_key_value_lines(config, text, name)
+
+
+def _execute(config: Config, text: str, name: str) -> None:
+    config.typed_dict.update(config=config, __file__=name, __name__=MODULE_NAME)
+    sys.modules[MODULE_NAME] = config.module  # dataclasses, pickle and inspect look a class's module up here.
+    exec(compile(text, name, "exec", dont_inherit=True), config.typed_dict)
+
+
+def _import_from_package(config: Config, path: Path) -> None:
+    parts, root = [path.stem], path.parent
+    while (root / "__init__.py").exists():
+        parts.insert(0, root.name)
+        root = root.parent
+    if str(root) not in sys.path:
+        sys.path.insert(0, str(root))
+    module = importlib.import_module(".".join(parts))
+    config.typed_dict.update({key: value for key, value in vars(module).items() if not key.startswith("__")})
+
+
+def _read_key_value_lines(config: Config, text: str, name: str) -> None:
+    for number, line in enumerate(text.split("\n"), 1):
+        match line.partition("#")[0].split(maxsplit=1):
+            case []:
+                pass
+            case [key, value] if key.isidentifier() and key not in ("import", "from") and not value.startswith("="):
+                _set_from_text(config, key, value.strip())
+            case _:
+                raise UserError(
+                    f"{name}, line {number}: expected `key value`. "
+                    "If this config is Python, make `#!rnn.py` its first line or end its name in .py."
+                )
+
+
+def announce_override(config: Config, key: str, text: str) -> None:
+    """Let the files read a `++key value` pair while they load, without making it one of their globals."""
+    config.texts[key] = (text, _literal_or_text(text))
+
+
+def apply_override(config: Config, key: str, text: str) -> None:
+    """Let a `++key value` pair win over the files. What the key holds decides how the text is read."""
+    if key not in config.typed_dict or config.typed_dict[key] is config.texts.get(key, ("", ...))[1]:
+        _set_from_text(config, key, text)
+    elif isinstance(config.typed_dict[key], str):
+        config.set(key, text)
+    else:
+        config.set(key, _evaluate(config, key, text))
+
+
+def _set_from_text(config: Config, key: str, text: str) -> None:
+    announce_override(config, key, text)
+    config.typed_dict[key] = config.texts[key][1]
+
+
+def _literal_or_text(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError):
+        return text
+
+
+def _evaluate(config: Config, key: str, text: str) -> Any:
+    current = config.typed_dict[key]
+    if text.lower() in ("true", "false"):
+        return _literal_or_text(text)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return eval(text, config.typed_dict)
+    except Exception as error:
+        # A key that holds None gives no hint of its type, and `++load best.pt` clearly means the text.
+        if not isinstance(error, SyntaxError) and not (current is None and isinstance(error, NameError)):
+            raise UserError(
+                f"++{key} {text}: {error}. The config holds a {type(current).__name__} there, so the value is read "
+                "as a Python expression. Correct it, or put text in quotes."
+            ) from None
+    log.warning("++%s %s is not a Python expression, so it is taken as text.", key, text)
+    return text

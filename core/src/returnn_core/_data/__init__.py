@@ -1,0 +1,1 @@
+"""Datasets: storage (sources), order (epochs), and opening them from a dict."""

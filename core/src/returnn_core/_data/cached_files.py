@@ -1,0 +1,58 @@
+"""The dataset rewriter that turns `CachedFile` markers into local paths."""
+
+import functools
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from returnn_core._config.config import get_global_config
+from returnn_core._errors import UserError, examples
+from returnn_core._files.cached import Cache, CachedFile
+from returnn_core._logs import log
+from returnn_core._plugins.install_hints import install_hint
+from returnn_core._plugins.registry import get_registry
+
+
+def resolve_cached_files(spec: dict[str, Any], resources: ExitStack) -> dict[str, Any]:
+    def local_path(file: CachedFile) -> str:
+        if cache := _cache():
+            return resources.enter_context(cache.hold(file))
+        if "://" in str(file.filename):
+            raise UserError(f"Reading {file.filename} needs {install_hint('cache')}")
+        _say_once_that_nothing_is_cached()
+        return os.fspath(file.filename)
+
+    resolved: dict[str, Any] = replace_cached_files(spec, local_path)
+    return resolved
+
+
+def replace_cached_files(node: Any, replace: Callable[[CachedFile], Any]) -> Any:
+    """`node` with each marker replaced, at any depth. Parts without a marker are not copied.
+
+    Not dm-tree: it sorts dict keys, which fails on ranges such as `(1, None)`, and takes users' objects apart.
+    """
+    if isinstance(node, CachedFile):
+        return replace(node)
+    if not isinstance(node, dict | list | tuple):
+        return node
+    old = list(node.values() if isinstance(node, dict) else node)
+    new = [replace_cached_files(item, replace) for item in old]
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return node
+    if isinstance(node, dict):
+        return dict(zip(node, new, strict=True))
+    return getattr(node, "_make", type(node))(new)
+
+
+def _cache() -> Cache | None:
+    names = get_registry().names("caches")
+    chosen = get_global_config(return_empty_if_none=True).value("file_cache", None)
+    if not chosen and len(names) > 1:
+        raise UserError(f"Several caches are installed: {examples(names)}. Name one in the config key 'file_cache'.")
+    return get_registry().load("caches", chosen or names[0])() if chosen or names else None
+
+
+@functools.cache
+def _say_once_that_nothing_is_cached() -> None:
+    log.warning("Reading each CachedFile from its source. Local copies need %s", install_hint("cache"))

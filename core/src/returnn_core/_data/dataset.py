@@ -1,0 +1,108 @@
+"""A dataset: streams, and an epoch for each number."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from returnn_core._data.corpus import Corpus
+from returnn_core._data.epoch import Epoch
+from returnn_core._data.options import DatasetOptions
+from returnn_core._data.source import Indices, Stream
+from returnn_core._errors import UserError, error_context
+
+
+class Dataset(ABC):
+    """What `open_dataset` returns.
+
+    Most plugins write a `Source` and get this for free. Subclass it for datasets that decide their own order, such as
+    wrappers. The constructor gets the common options first, and the class's own options as keywords.
+    """
+
+    streams: Mapping[str, Stream]
+    corpus: Corpus | None = None  # Set it if the sequences are the same in every epoch, and implement `select`.
+    reopen: Callable[[], Dataset] | None = None  # Set by `open_dataset`; this is what gets pickled.
+
+    def __init__(self, options: DatasetOptions) -> None:
+        self.options = options
+        self.resources = ExitStack()  # Closes with the dataset, also when the constructor fails.
+        self.members: list[Dataset] = []
+
+    @property
+    def name(self) -> str:
+        return self.options.name
+
+    @property
+    def skip_bad_seqs(self) -> int:
+        return max([self.options.skip_bad_seqs, *(member.skip_bad_seqs for member in self.members)])
+
+    def epoch(
+        self, number: int, *, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | Indices | None = None
+    ) -> Epoch:
+        """Epochs count from 1. Tags (`seq_list`) or corpus indices (`seq_order`) replace the dataset's own order."""
+        with error_context(f"Dataset {self.name!r}"):
+            if number < 1:
+                raise UserError(f"There is no epoch {number}. Epochs count from 1.")
+            if seq_order is not None:
+                return self.select(number, self._checked_indices(seq_order))
+            if seq_list is not None:
+                return self.select_tags(number, seq_list)
+            return self.plan(number)
+
+    @abstractmethod
+    def plan(self, number: int) -> Epoch:
+        """The epoch in the dataset's own order."""
+
+    def select(self, number: int, indices: Indices) -> Epoch:
+        """The epoch that consists of these corpus indices."""
+        raise self._no_imposed_order()
+
+    def select_tags(self, number: int, tags: Sequence[str]) -> Epoch:
+        if self.corpus is None:
+            raise self._no_imposed_order()
+        return self.select(number, self.corpus.find(tags))
+
+    def reorder(self, seq_ordering: str) -> bool:
+        """Switch to a mode that sorts by length, if the dataset can, and say whether it did."""
+        return False
+
+    def open_member(self, spec: Any, name: str, defaults: Mapping[str, Any] | None = None) -> Dataset:
+        """Open a sub-dataset that inherits the seed offset and the shard, and closes with this one."""
+        from returnn_core._data.opening import open_dataset
+
+        defaults = {**self.options.inherited(), **(defaults or {})}
+        member = open_dataset(spec, name=f"{self.name}.{name}", defaults=defaults, ranks=self.options.ranks)
+        self.members.append(self.resources.enter_context(member))
+        return member
+
+    def close(self) -> None:
+        self.resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.reopen is None:
+            raise TypeError(f"The dataset {self.name!r} cannot be pickled, as it did not come from open_dataset.")
+        return self.reopen, ()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    def _no_imposed_order(self) -> UserError:
+        return UserError(f"{type(self).__name__} cannot follow an order from outside. Make it the outermost dataset.")
+
+    def _checked_indices(self, seq_order: Sequence[int] | Indices) -> Indices:
+        indices = np.asarray(seq_order)
+        if indices.ndim != 1 or (len(indices) and indices.dtype.kind not in "iu"):
+            raise UserError("seq_order has to be a flat list of whole numbers.")
+        if self.corpus is not None and len(outside := indices[(indices < 0) | (indices >= len(self.corpus))]):
+            raise UserError(f"seq_order has the index {outside[0]}. Use indices from 0 to {len(self.corpus) - 1}.")
+        return indices.astype(np.int64, copy=False)

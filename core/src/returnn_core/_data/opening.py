@@ -1,0 +1,113 @@
+"""`open_dataset`: from any of the ways to describe a dataset to an open one."""
+
+import functools
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from inspect import signature
+from typing import Any
+
+from returnn_core._config.config import get_global_config
+from returnn_core._data.dataset import Dataset
+from returnn_core._data.options import COMMON_OPTIONS, DatasetOptions, Ranks
+from returnn_core._data.source_dataset import SourceDataset
+from returnn_core._errors import UserError, check_options, error_context, suggest
+from returnn_core._plugins.registry import get_registry
+
+# Any dataset dict may spell these out at their neutral value. Other values need a class that takes the option.
+_NEUTRAL = {"window": 1, "shuffle_frames_of_nseqs": 0}
+
+
+def open_dataset(
+    spec: Any, *, name: str | None = None, defaults: Mapping[str, Any] | None = None, ranks: Ranks | None = None
+) -> Dataset:
+    """Open a dataset from a dict with `"class"`, a string, a source, or a function that returns one of these.
+
+    `defaults` are common options that hold where the dict does not set them. An open dataset is returned as it is.
+    """
+    config = get_global_config(return_empty_if_none=True)
+    given = dataset_dict(spec)
+    if isinstance(given, Dataset):
+        return given
+    class_name = getattr(given.get("class"), "__name__", given.get("class"))
+    name = given.get("name") or name or (class_name if isinstance(class_name, str) else "dataset")
+    defaults = {"name": name, "skip_bad_seqs": config.int("skip_bad_seqs", 0) or 0, **(defaults or {})}
+    reopen = functools.partial(open_dataset, given, defaults=defaults, name=name, ranks=ranks)
+    with ExitStack() as held, error_context(f"Dataset {name!r}"):
+        for rewrite in get_registry().rewriters("dataset_rewriters"):
+            given = rewrite(given, held)
+        dataset = _build(given, defaults, ranks or Ranks())
+        # The dataset's own resources close first, while the files that rewriters hold for it are still there.
+        held.enter_context(dataset.resources.pop_all())
+        dataset.resources.enter_context(held.pop_all())
+    dataset.reopen = reopen
+    return dataset
+
+
+def dataset_dict(spec: Any) -> dict[str, Any] | Dataset:
+    """Any description of a dataset as a new dict, unless it is an open dataset already."""
+    if isinstance(spec, Dataset):
+        return spec
+    if isinstance(spec, Mapping):
+        return dict(spec)
+    if isinstance(spec, str):
+        return dataset_dict(_from_text(spec.strip()))
+    if callable(spec):
+        return dataset_dict(spec())
+    if spec is None or isinstance(spec, list | tuple | int | float):
+        raise UserError(f"Expected a dataset, got {spec!r:.80}. Write it as {{'class': ..., ...}}.")
+    return {"class": spec}
+
+
+def _from_text(text: str) -> Any:
+    if text.startswith(("{", "config:")):
+        source = text.removeprefix("config:")
+    elif match := re.fullmatch(r"(\w+Dataset|[A-Z]\w*(?=:))(?::(?!/)(.*))?", text, re.S):
+        source = f"dict({match[2] or ''}) | {{'class': {match[1]!r}}}"
+    else:
+        return {"class": "HDFDataset", "files": [path.strip() for path in text.split(",")]}
+    try:
+        # This text is part of the config or the command line, and so is the user's own code.
+        return eval(source, get_global_config(return_empty_if_none=True).typed_dict)
+    except (SyntaxError, NameError) as error:
+        raise UserError(f"Cannot read the dataset {text!r}: {error}. Correct the Python expression.") from None
+
+
+def _build(spec: Mapping[str, Any], defaults: Mapping[str, Any], ranks: Ranks) -> Dataset:
+    if "class" not in spec:
+        names = get_registry().names("datasets")
+        raise UserError(f"The dict has no 'class'. {suggest('', names)}")
+    chosen = spec["class"]
+    factory = get_registry().load("datasets", chosen) if isinstance(chosen, str) else chosen
+    given = {key: value for key, value in spec.items() if key in COMMON_OPTIONS and value is not None}
+    own = {key: value for key, value in spec.items() if key not in COMMON_OPTIONS and key != "class"}
+    options = DatasetOptions(**{**defaults, **given}, ranks=ranks, given=given)
+    if not callable(factory):
+        check_options(lambda: None, own, "A dataset object", also=COMMON_OPTIONS)
+        return _construct(SourceDataset, options, source=_checked_source(factory))
+
+    what = chosen if isinstance(chosen, str) else getattr(chosen, "__name__", repr(chosen))
+    taken = signature(factory).parameters
+    own = {key: value for key, value in own.items() if key in taken or key not in _NEUTRAL or value != _NEUTRAL[key]}
+    if isinstance(factory, type) and issubclass(factory, Dataset):
+        check_options(functools.partial(factory, options), own, what, also=COMMON_OPTIONS)
+        return _construct(factory, options, **own)
+    check_options(factory, own, what, also=COMMON_OPTIONS)
+    return _construct(SourceDataset, options, source=_checked_source(factory(**own)))
+
+
+def _construct(cls: type[Dataset], options: DatasetOptions, /, **own: Any) -> Dataset:
+    """`cls(options, **own)`, closing whatever the constructor had opened if it fails halfway."""
+    dataset = cls.__new__(cls)
+    try:
+        cls.__init__(dataset, options, **own)
+    except BaseException:
+        getattr(dataset, "resources", ExitStack()).close()
+        raise
+    return dataset
+
+
+def _checked_source(source: Any) -> Any:
+    if missing := [member for member in ("streams", "__len__", "read") if not hasattr(source, member)]:
+        raise UserError(f"{type(source).__name__} is not a dataset source. Give it {' and '.join(missing)}.")
+    return source

@@ -1,0 +1,114 @@
+"""Adds order, partitions, shards and filters to any source."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+import attrs
+import numpy as np
+
+from returnn_core._batching.batch import Batch
+from returnn_core._data.corpus import Corpus
+from returnn_core._data.dataset import Dataset
+from returnn_core._data.epoch import IndexedEpoch, count_repeats
+from returnn_core._data.options import DatasetOptions
+from returnn_core._data.ordering import Ordering
+from returnn_core._data.source import Array, EpochContext, Indices, Seq, Source
+from returnn_core._errors import examples
+from returnn_core._logs import log
+
+# Looking for repeated tags means loading and hashing all of them, which would delay the start on a larger corpus.
+_MAX_SIZE_CHECKED_FOR_REPEATS = 1_000_000
+
+
+class SourceDataset(Dataset):
+    corpus: Corpus
+
+    def __init__(self, options: DatasetOptions, source: Source) -> None:
+        super().__init__(options)
+        self.source = source
+        if close := getattr(source, "close", None):
+            self.resources.callback(close)
+        self.streams = source.streams
+        self.corpus = Corpus(len(source), self._tags, self._sort_lengths)
+        self._ordering = Ordering(options, self.corpus)
+        self._repeats_reported = options.unique_seq_tags or not hasattr(source, "tags")
+
+    def plan(self, number: int) -> "SourceEpoch":
+        return SourceEpoch(self, number, self._ordering.indices(number))
+
+    def select(self, number: int, indices: Indices) -> "SourceEpoch":
+        return SourceEpoch(self, number, indices)
+
+    def reorder(self, seq_ordering: str) -> bool:
+        if not self.options.seq_order_seq_lens_file and not hasattr(self.source, "sort_lengths") and not self.lengths:
+            return False
+        self.options = attrs.evolve(self.options, seq_ordering=seq_ordering)
+        self._ordering = Ordering(self.options, self.corpus)
+        return True
+
+    @cached_property
+    def lengths(self) -> Mapping[str, Array]:
+        """The exact lengths that the source knows, in corpus order."""
+        lengths = self.source.lengths() if hasattr(self.source, "lengths") else {}
+        return {key: np.asarray(values) for key, values in lengths.items()}
+
+    def report_repeated_tags(self) -> None:
+        if self._repeats_reported or len(self.corpus) > _MAX_SIZE_CHECKED_FOR_REPEATS:
+            return
+        self._repeats_reported = True
+        if repeats := self.corpus.repeats:
+            log.warning(
+                "Dataset %r stores %d tags more than once: %s. Set unique_seq_tags=True to get each once.",
+                *(self.name, len(repeats), examples(repeats)),
+            )
+
+    def _tags(self) -> Sequence[str]:
+        return self.source.tags() if hasattr(self.source, "tags") else self._scan[0]
+
+    def _sort_lengths(self) -> Array:
+        if hasattr(self.source, "sort_lengths"):
+            return np.asarray(self.source.sort_lengths())
+        return self.lengths[self._sort_key] if self._sort_key in self.lengths else self._scan[1]
+
+    @property
+    def _sort_key(self) -> str:
+        timed = [key for key, stream in self.streams.items() if stream.has_time]
+        return "data" if "data" in timed else min(timed, default="")
+
+    @cached_property
+    def _scan(self) -> tuple[list[str], Array]:
+        """Tags and sort lengths of a source that has no metadata."""
+        log.info("Dataset %r: reading all %d sequences for their tags and lengths.", self.name, len(self.corpus))
+        key, size = self._sort_key, len(self.corpus)
+        tags, lengths = [""] * size, np.zeros(size, np.int64)
+        for index, seq in self.select(1, np.arange(size)).numbered():
+            tags[index], lengths[index] = seq.tag, len(seq.data.get(key, ()))
+        return tags, lengths
+
+
+class SourceEpoch(IndexedEpoch):
+    dataset: SourceDataset
+    indices: Indices
+
+    def __init__(self, dataset: SourceDataset, number: int, indices: Indices) -> None:
+        super().__init__(dataset, number, len(indices))
+        self.indices = indices
+        self._seed = dataset.options.seed(number)
+        self._repeats = count_repeats(indices)
+
+    def read(self, positions: Indices) -> list[Seq]:
+        return self.dataset.source.read(self.indices[positions], self._begin_read(positions))
+
+    def lengths(self) -> Mapping[str, Array]:
+        return {key: lengths[self.indices] for key, lengths in self.dataset.lengths.items()}
+
+    def read_padded(self, positions: Indices, keys: Collection[str]) -> Batch:
+        source = self.dataset.source
+        if not hasattr(source, "read_padded"):
+            return super().read_padded(positions, keys)
+        batch: Batch = source.read_padded(self.indices[positions], keys, self._begin_read(positions))
+        return batch
+
+    def _begin_read(self, positions: Indices) -> EpochContext:
+        self.dataset.report_repeated_tags()
+        return EpochContext(self.number, self._seed, None if self._repeats is None else self._repeats[positions])

@@ -1,0 +1,77 @@
+"""The exception for users' mistakes, and the helpers that word it."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+
+class UserError(Exception):
+    """A mistake in a config, a command line or a data file. The command line prints it without a traceback.
+
+    The message says what is wrong, where, and what to do.
+    """
+
+
+class BadSequenceError(UserError):
+    """One sequence cannot be read, while others may be fine. `skip_bad_seqs` lets an epoch pass over these."""
+
+
+@contextmanager
+def error_context(place: str) -> Iterator[None]:
+    """Put `place` in front of the message of any UserError from the block.
+
+    A message that already starts with the same place, or one inside it ("train.audio" in "train"), stays as it is.
+    """
+    try:
+        yield
+    except UserError as error:
+        if not str(error).startswith(place.rstrip("'")):
+            error.args = (f"{place}: {error}",)
+        raise
+
+
+def nearest(name: object, valid: Iterable[object], cutoff: float = 0.6) -> str | None:
+    by_lower_case = {str(candidate).lower(): str(candidate) for candidate in valid}
+    matches = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggest(name: object, valid: Iterable[object]) -> str:
+    """A sentence with the valid name that is nearest to `name`, or else with the valid names."""
+    names = sorted(map(str, valid))
+    if match := nearest(name, names):
+        return f"Did you mean {match!r}?"
+    return f"Choose from {examples(names, 30)}." if names else "There are none to choose from."
+
+
+def examples(items: Collection[object], most: int = 3) -> str:
+    """The first few items, for a message."""
+    shown = ", ".join(repr(item) for item in islice(items, most))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def check_options(factory: Callable[..., Any], options: Mapping[str, Any], what: str, also: Iterable[str] = ()) -> None:
+    """Refuse `options` unless `factory` can be called with them. Names in `also` are only suggested.
+
+    A class whose constructor takes `**kwargs` is taken to hand them to its base class, if it has one.
+    """
+    own, takes_any = _keywords(factory)
+    known = set(own)
+    for base in factory.__mro__[1:-1] if isinstance(factory, type) else ():
+        if takes_any and "__init__" in vars(base):
+            inherited, takes_any = _keywords(base)
+            known |= inherited.keys()
+    for name in options:
+        if name not in known and not takes_any:
+            raise UserError(f"{what} has no option {name!r}. {suggest(name, {*known, *also})}")
+    if missing := [name for name, p in own.items() if p.default is p.empty and name not in options]:
+        raise UserError(f"{what} needs the option {' and '.join(map(repr, missing))}.")
+
+
+def _keywords(factory: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
+    parameters = inspect.signature(factory).parameters.values()
+    named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    return named, any(p.kind is p.VAR_KEYWORD for p in parameters)

@@ -1,0 +1,44 @@
+"""Which of our plugins has a name, and how to install it. Only messages use this; lookup never does."""
+
+import json
+import shlex
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+_DATASETS = {
+    "datasets_audio": "OggZipDataset",
+    "datasets_distribute": "DistributeFilesDataset ConcatFilesDataset",
+    "datasets_hdf": "HDFDataset",
+    "datasets_meta": "MetaDataset ConcatSeqsDataset ConcatDataset CombinedDataset MultiProcDataset "
+    "PostprocessingDataset VariableDataset",
+    "datasets_text": "LmDataset TextDictDataset",
+    "datasets_toy": "StaticDataset Task12AXDataset",
+}
+KNOWN_OFFERS = {
+    "datasets": {name: folder for folder, names in _DATASETS.items() for name in names.split()},
+    "vocabularies": dict.fromkeys(["BytePairEncoding", "SamplingBytePairEncoding", "SentencePieces"], "datasets_text"),
+    "engines": {"torch": "engine_torch"},
+}
+KNOWN_MODULES = {"returnn": "compat"} | {
+    f"returnn_core_{folder}": folder for folder in (*_DATASETS, "cache", "compat", "engine_torch", "frontend")
+}
+
+
+def install_hint(folder: str) -> str:
+    """The end of a sentence "... needs ", for the plugin in `plugins/<folder>`."""
+    return f"the plugin returnn-core-{folder.replace('_', '-')}. Install it with: {_install_command(folder)}"
+
+
+def _install_command(folder: str) -> str:
+    """Points to where the core came from. A bare name would send pip to the index, which does not have us."""
+    origin = json.loads(metadata.distribution("returnn-core").read_text("direct_url.json") or "{}")
+    url = origin.get("url", "")
+    if vcs := origin.get("vcs_info"):
+        return "pip install " + shlex.quote(f"{vcs['vcs']}+{url}@{vcs['commit_id']}#subdirectory=plugins/{folder}")
+    if url.startswith("file:"):
+        beside = Path(unquote(urlparse(url).path), origin.get("subdirectory", "")).parent
+        for path in (beside / "plugins" / folder, *sorted(beside.glob(f"returnn_core_{folder}-*.whl"))):
+            if path.exists():
+                return "pip install " + shlex.quote(str(path))
+    return f"pip install ./plugins/{folder} (in a clone of returnn-core)"

@@ -1,0 +1,1 @@
+"""Arrays with named axes. Works on NumPy arrays and torch tensors without importing torch."""

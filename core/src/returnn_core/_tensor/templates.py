@@ -1,0 +1,25 @@
+"""The older way to describe a tensor, which `extern_data` uses: `shape`, `dim` and `sparse` in place of dims."""
+
+from collections.abc import Sequence
+
+from returnn_core._errors import UserError
+from returnn_core._tensor.dim import Dim, DimKind, batch_dim
+
+
+def dims_from_shape(name: str, shape: Sequence[int | None] | None, dim: int | None, sparse: bool) -> tuple[Dim, ...]:
+    """The batch dim, then a dim for each entry of `shape`. That defaults to time, plus `dim` unless sparse."""
+    if shape is None:
+        if dim is None and not sparse:
+            raise UserError(f"The tensor {name!r} needs one of 'dim', 'shape' and 'dims'.")
+        shape = (None,) if sparse else (None, dim)
+    if not isinstance(shape, list | tuple) or not all(size is None or hasattr(size, "__index__") for size in shape):
+        raise UserError(f"The tensor {name!r} has the shape {shape!r}. Use a tuple of whole numbers and None.")
+    feature_axis = None if sparse else max((i for i, size in enumerate(shape) if size is not None), default=None)
+    if feature_axis is not None and dim not in (None, shape[feature_axis]):
+        raise UserError(f"The tensor {name!r} has dim {dim}, but the shape {tuple(shape)}. Make them agree.")
+    return batch_dim, *(
+        Dim(size, name=f"{name}:feature", kind=DimKind.Feature)
+        if axis == feature_axis
+        else Dim(size, name=f"{name}:{'time' if axis == 0 and size is None else axis + 1}", kind=DimKind.Spatial)
+        for axis, size in enumerate(shape)
+    )

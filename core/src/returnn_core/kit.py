@@ -1,0 +1,92 @@
+"""Building blocks for plugins that go beyond a plain `Source`: wrappers, engines, caches and commands."""
+
+from returnn_core._batching.batch import Batch, Cursor, pad
+from returnn_core._batching.chunking import Chunking
+from returnn_core._batching.loader import iter_batches
+from returnn_core._batching.rules import Batching
+from returnn_core._callbacks import forward_compatible_kwargs
+from returnn_core._cli.arguments import command_parser, parse_with_overrides
+from returnn_core._config.config import global_config_ctx, set_global_config
+from returnn_core._config.startup import load_config
+from returnn_core._config.typos import misspelt_keys
+from returnn_core._data.cached_files import replace_cached_files
+from returnn_core._data.corpus import Corpus
+from returnn_core._data.epoch import Epoch, IndexedEpoch, count_repeats
+from returnn_core._data.opening import dataset_dict
+from returnn_core._data.options import COMMON_OPTIONS, ORDER_OPTIONS, DatasetOptions, Ranks
+from returnn_core._data.ordering import Ordering
+from returnn_core._data.packed_strings import PackedStrings
+from returnn_core._data.source import Array, Indices
+from returnn_core._data.source_dataset import SourceDataset
+from returnn_core._errors import check_options, error_context, examples, suggest
+from returnn_core._files.atomic import atomic_file, publish_file, sync_path
+from returnn_core._files.cached import Cache, cf
+from returnn_core._files.literal import parse_literal, read_literal
+from returnn_core._files.pickles import read_pickle
+from returnn_core._files.tag_files import read_tag_lengths, read_tag_list
+from returnn_core._files.text import FilePath, decode_text, read_bytes, read_text, require_file
+from returnn_core._logs import VERBOSITY_LEVELS, log, start_log
+from returnn_core._plugins.install_hints import install_hint
+from returnn_core._plugins.registry import get_registry
+from returnn_core._tensor.tensor import NotSpecified
+from returnn_core._vocab.characters import CharacterTargets, Utf8ByteTargets
+from returnn_core._vocab.text_processors import text_processor
+
+__all__ = [
+    "COMMON_OPTIONS",
+    "ORDER_OPTIONS",
+    "VERBOSITY_LEVELS",
+    "Array",
+    "Batch",
+    "Batching",
+    "Cache",
+    "CharacterTargets",
+    "Chunking",
+    "Corpus",
+    "Cursor",
+    "DatasetOptions",
+    "Epoch",
+    "FilePath",
+    "IndexedEpoch",
+    "Indices",
+    "NotSpecified",
+    "Ordering",
+    "PackedStrings",
+    "Ranks",
+    "SourceDataset",
+    "Utf8ByteTargets",
+    "atomic_file",
+    "cf",
+    "check_options",
+    "command_parser",
+    "count_repeats",
+    "dataset_dict",
+    "decode_text",
+    "error_context",
+    "examples",
+    "forward_compatible_kwargs",
+    "get_registry",
+    "global_config_ctx",
+    "install_hint",
+    "iter_batches",
+    "load_config",
+    "log",
+    "misspelt_keys",
+    "pad",
+    "parse_literal",
+    "parse_with_overrides",
+    "publish_file",
+    "read_bytes",
+    "read_literal",
+    "read_pickle",
+    "read_tag_lengths",
+    "read_tag_list",
+    "read_text",
+    "replace_cached_files",
+    "require_file",
+    "set_global_config",
+    "start_log",
+    "suggest",
+    "sync_path",
+    "text_processor",
+]
