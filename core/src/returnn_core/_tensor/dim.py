@@ -88,6 +88,11 @@ class Dim:
         sizes = self._sizes().raw_tensor
         return int(sizes.max()) if 0 not in sizes.shape else 0
 
+    def reset_sizes(self) -> None:
+        """Forgets the sizes of the last batch."""
+        if self.dyn_size_ext is not None:
+            self.dyn_size_ext = self.dyn_size_ext.copy_template()
+
     def _sizes(self) -> Tensor:
         if self.dyn_size_ext is None or self.dyn_size_ext.raw_tensor is None:
             raise ValueError(f"{self} has no sizes yet. Set its dyn_size_ext.")

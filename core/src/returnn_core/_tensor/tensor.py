@@ -9,6 +9,7 @@ from typing import Any
 from returnn_core._errors import UserError
 from returnn_core._tensor import raw
 from returnn_core._tensor.dim import Dim, DimKind
+from returnn_core._tensor.run_context import require_run_context
 from returnn_core._tensor.templates import dims_from_shape
 from returnn_core._vocab.vocabulary import Vocabulary
 
@@ -119,6 +120,15 @@ class Tensor:
         template = self.copy(name)
         template.raw_tensor, template.dtype = None, dtype or self.dtype
         return template
+
+    def mark_as_loss(self, name: str, **options: Any) -> None:
+        require_run_context("mark_as_loss").mark_as_loss(loss=self, name=name, **options)
+
+    def mark_as_output(self, name: str, *, shape: Sequence[Dim] | None = None) -> None:
+        require_run_context("mark_as_output").mark_as_output(self, name, dims=shape)
+
+    def mark_as_default_output(self, *, shape: Sequence[Dim] | None = None) -> None:
+        self.mark_as_output("output", shape=shape)
 
     def __repr__(self) -> str:
         sparse = f", sparse_dim={self.sparse_dim}" if self.sparse else ""
