@@ -1,1 +1,5 @@
-"""The returnn.* import names and RETURNN's tools."""
+"""Runs code written for RETURNN: `install()` makes `import returnn...` resolve to returnn-core."""
+
+from returnn_core_compat.alias import install
+
+__all__ = ["install"]
