@@ -25,3 +25,11 @@ def no_process_wide_state():
     log.propagate = True
     with global_config_ctx(None):
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_temporary_folder(tmp_path_factory):
+    """The default file cache lives below TMPDIR, and tests must not touch the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+        yield

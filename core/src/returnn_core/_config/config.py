@@ -100,9 +100,10 @@ class Config:
     def _text(self, key: str) -> str | None:
         """The text that the key's current value came from, unless that spells out None or a container."""
         text, value = self.texts.get(key, ("", None))
-        if value is None or self.typed_dict.get(key, value) is not value or text.lstrip().startswith(("[", "(", "{")):
+        if value is None or text.lstrip().startswith(("[", "(", "{")):
             return None
-        return text
+        current = self.typed_dict.get(key, value)
+        return text if type(current) is type(value) and current == value else None
 
     def _checked(self, key: str, default: Any, index: builtins.int, convert: Callable[[Any], Any], want: str) -> Any:
         if not self.has(key):

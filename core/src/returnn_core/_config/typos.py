@@ -15,9 +15,15 @@ def misspelt_keys(config: Config) -> dict[str, str]:
     for key, value in config.typed_dict.items():
         if key in known or key.startswith("_") or key.isupper() or _is_code_structure(key, value):
             continue
-        if (match := nearest(key, unset, cutoff=0.75)) and _edit_distance(key.lower(), match) <= 1 + len(match) // 12:
+        if (match := nearest(key, unset, cutoff=0.75)) and _could_be_a_slip(key.lower(), match.lower()):
             found[key] = match
     return found
+
+
+def _could_be_a_slip(key: str, known: str) -> bool:
+    if len(known) <= 5 and (key[0] != known[0] or key.startswith(known)):
+        return key == known  # `mask`, `val` and `dev2` are words of their own.
+    return _edit_distance(key, known) <= 1 + len(known) // 12
 
 
 def _is_code_structure(key: str, value: object) -> bool:

@@ -30,8 +30,8 @@ class SourceDataset(Dataset):
             self.resources.callback(close)
         self.streams = source.streams
         self.corpus = Corpus(len(source), self._tags, self._sort_lengths)
-        self._ordering = Ordering(options, self.corpus)
         self._repeats_reported = options.unique_seq_tags or not hasattr(source, "tags")
+        self._ordering = Ordering(options, self.corpus)
 
     def plan(self, number: int) -> "SourceEpoch":
         return SourceEpoch(self, number, self._ordering.indices(number))
@@ -81,7 +81,8 @@ class SourceDataset(Dataset):
         log.info("Dataset %r: reading all %d sequences for their tags and lengths.", self.name, len(self.corpus))
         key, size = self._sort_key, len(self.corpus)
         tags, lengths = [""] * size, np.zeros(size, np.int64)
-        for index, seq in self.select(1, np.arange(size)).numbered():
+        # No threads: on Python 3.11 this property holds a lock that the reads of a nested source may need.
+        for index, seq in self.select(1, np.arange(size)).numbered(threads=0):
             tags[index], lengths[index] = seq.tag, len(seq.data.get(key, ()))
         return tags, lengths
 

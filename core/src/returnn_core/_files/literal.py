@@ -16,7 +16,7 @@ from returnn_core._files.text import MAX_FILE_BYTES, FilePath, read_text
 MAX_NESTING = 50
 
 _STRING = r"""[uUbBrR]{0,2}(?:'''(?:[^\\]|\\.)*?'''|\"\"\"(?:[^\\]|\\.)*?\"\"\"
-                           |'[^'\\\n]*+(?:\\.[^'\\\n]*+)*+'|"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+")"""
+                           |'(?!'')[^'\\\n]*+(?:\\.[^'\\\n]*+)*+'|"(?!"")[^"\\\n]*+(?:\\.[^"\\\n]*+)*+")"""
 _WORD = r"[-+]?(?:[0-9.][0-9_.]*[eE][-+])?[\w.]+"
 _TOKEN = re.compile(rf"(?:\s+|\#[^\n]*)*+(?:(?P<string>{_STRING})|(?P<word>{_WORD})|(?P<mark>.|\Z))", re.S | re.X)
 _CONSTANTS = {"None": None, "True": True, "False": False}
