@@ -1,0 +1,1 @@
+"""What a step function sees and reports: the run context, losses and outputs."""

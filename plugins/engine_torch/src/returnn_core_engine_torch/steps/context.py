@@ -1,0 +1,73 @@
+"""The run context: where a step is in the run, and what it marks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from returnn_core import Dataset, Dim, Tensor, TensorDict, UserError
+from returnn_core.kit import current_run_context, suggest
+from returnn_core_engine_torch.steps.losses import Loss
+from returnn_core_engine_torch.steps.outputs import as_output
+from returnn_core_engine_torch.steps.tensor_ops import convert_to_tensor
+
+
+class RunContext:
+    """New for each step. `stage` is "train_step" (evaluation too), "forward_step", or "init" outside of steps."""
+
+    def __init__(
+        self,
+        *,
+        stage: str = "init",
+        train_flag: bool = False,
+        epoch: int = 1,
+        step: int = 0,
+        device: str = "cpu",
+        expected_outputs: TensorDict | None = None,
+        datasets: Mapping[str, Dataset] | None = None,
+    ) -> None:
+        self.stage, self.train_flag, self.epoch, self.step, self.device = stage, train_flag, epoch, step, device
+        self.expected_outputs, self.datasets = expected_outputs, datasets or {}
+        self.losses: dict[str, Loss] = {}
+        self.outputs = TensorDict()
+
+    def mark_as_loss(
+        self,
+        loss: Any,
+        name: str,
+        *,
+        dims: Sequence[Dim] | None = None,
+        scale: float = 1.0,
+        as_error: bool = False,
+        use_normalized_loss: bool = False,
+        use_flatten_frames: bool = True,
+        custom_inv_norm_factor: Tensor | None = None,
+    ) -> None:
+        """Report `loss` per valid element, and add its sum (its mean with `use_normalized_loss`) to the objective."""
+        self._require_stage("train_step", "mark_as_loss")
+        if not isinstance(name, str):
+            raise UserError(f"mark_as_loss got a {type(name).__name__} as the name. Call mark_as_loss(loss, name).")
+        if name in self.losses:
+            raise UserError(f"The loss {name!r} is marked twice in one step. Give each loss a name of its own.")
+        tensor = convert_to_tensor(loss, dims=dims, name=name)
+        self.losses[name] = Loss(name, tensor, scale, as_error, use_normalized_loss, custom_inv_norm_factor)
+
+    def mark_as_output(self, tensor: Any, name: str, *, dims: Sequence[Dim] | None = None) -> None:
+        """Hand `tensor` to the forward callback, with its axes in the order of `dims` or of `model_outputs`."""
+        self._require_stage("forward_step", "mark_as_output")
+        if name in self.outputs:
+            raise UserError(f"The output {name!r} is marked twice in one step. Give each output a name of its own.")
+        expected = self.expected_outputs
+        if expected is not None and name not in expected:
+            raise UserError(f"model_outputs has no entry {name!r}. {suggest(name, expected.data)}")
+        self.outputs.data[name] = as_output(tensor, name, dims, None if expected is None else expected[name])
+
+    def mark_as_default_output(self, tensor: Any, *, shape: Sequence[Dim] | None = None) -> None:
+        self.mark_as_output(tensor, "output", dims=shape)
+
+    def _require_stage(self, stage: str, caller: str) -> None:
+        if self.stage != stage:
+            raise UserError(f"{caller} was called in the stage {self.stage!r}. Call it inside {stage}.")
+
+
+def get_run_ctx() -> RunContext:
+    """The context of the running step. Outside of a run, one in the stage "init"."""
+    return current_run_context() or RunContext()
