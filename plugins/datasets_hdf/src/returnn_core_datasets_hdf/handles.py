@@ -1,0 +1,177 @@
+"""Opening files, with one bound on the open handles of all datasets in a process."""
+
+import os
+import resource
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import h5py
+
+from returnn_core import UserError
+from returnn_core.kit import FilePath, log, require_file
+
+T = TypeVar("T")
+
+# What h5py raises for a damaged file depends on where the library notices it.
+H5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
+
+
+def open_hdf(path: str) -> h5py.File:
+    """Open for reading, without the locks that fail on some network mounts."""
+    try:
+        return _open_unlocked(path)
+    except OSError as error:
+        if error.errno:
+            raise UserError(f"Cannot open {path}: {os.strerror(error.errno)}. Check the file and its disk.") from None
+        if not os.path.getsize(path):
+            fault = "is empty"
+        elif "truncated file" in str(error):
+            fault = "is cut short"
+        elif not h5py.is_hdf5(path):
+            fault = "is not an HDF5 file"
+        else:
+            fault = f"is damaged, or still open for writing ({error})"
+        raise UserError(f"{path} {fault}. Copy or write it again.") from None
+
+
+def _open_unlocked(path: str) -> h5py.File:
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+    log.warning(
+        "Other code in this process has %s open with file locking, and HDF5 allows one setting per file. "
+        "Reading it with locking too. To avoid that, close it there, or open it with locking=False.",
+        path,
+    )
+    return h5py.File(path, "r")
+
+
+class KnownFile(NamedTuple):
+    """A file as it was when the dataset opened. Offsets from then must not be used on another file of that name."""
+
+    path: str
+    size: int
+    inode: int
+    modified: int
+
+    @classmethod
+    def at(cls, path: FilePath) -> Self:
+        name = os.path.abspath(require_file(path))
+        status = os.stat(name)
+        return cls(name, status.st_size, status.st_ino, status.st_mtime_ns)
+
+    def check_unchanged(self) -> None:
+        try:
+            status = os.stat(self.path)
+        except OSError as error:
+            raise UserError(f"{self.path} is gone since the dataset opened ({error.strerror}). Put it back.") from None
+        # A new time alone is a `touch`, and a new inode alone is a remount or a faithful copy.
+        if status.st_size != self.size or (status.st_ino != self.inode and status.st_mtime_ns != self.modified):
+            raise self.changed()
+
+    def changed(self) -> UserError:
+        return UserError(f"{self.path} has changed since the dataset opened. Start again, and leave it as it is.")
+
+
+class Descriptor:
+    """For positional reads, which need neither h5py's lock nor the interpreter's."""
+
+    _number = -1
+
+    def __init__(self, file: KnownFile) -> None:
+        self._file = file
+        try:
+            self._number = os.open(file.path, os.O_RDONLY)
+        except OSError as error:
+            raise UserError(f"Cannot open {file.path}: {error.strerror}. Check the file and its disk.") from None
+
+    def fill(self, buffer: memoryview, address: int) -> None:
+        while (count := os.preadv(self._number, [buffer], address)) < len(buffer):
+            if not count:
+                raise self._file.changed()
+            buffer, address = buffer[count:], address + count
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # At exit, `os` may go first.
+        if self._number >= 0:
+            close(self._number)
+
+
+class OpenArrays:
+    """An h5py file that keeps its arrays open, and with them their chunk caches."""
+
+    def __init__(self, file: KnownFile) -> None:
+        self.root = open_hdf(file.path)
+        self._arrays: dict[str, h5py.Dataset] = {}
+
+    def array(self, name: str) -> h5py.Dataset:
+        if name not in self._arrays:
+            self._arrays[name] = open_array(self.root, name)
+        return self._arrays[name]
+
+
+def open_array(root: h5py.File, name: str) -> h5py.Dataset:
+    """With a cache for two full-width rows of chunks, since a chunk that does not fit is unpacked for every read."""
+    array = root[name]
+    if not array.chunks or not array.size:
+        return array
+    access = array.id.get_access_plist()
+    slots, size, policy = access.get_chunk_cache()
+    access.set_chunk_cache(slots, max(size, 2 * array.chunks[0] * (array.nbytes // len(array))), policy)
+    del array  # The first opening of an array decides on its cache.
+    return h5py.Dataset(h5py.h5d.open(root.id, name.encode(), access), readonly=True)
+
+
+class _Pool(Generic[T]):
+    """The most recently used handles. One that drops out closes when the last thread that reads from it lets go."""
+
+    def __init__(self, open_file: Callable[[KnownFile], T], most: int, share_of_limit: float) -> None:
+        self._open, self._most, self._share = open_file, most, share_of_limit
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._handles: OrderedDict[KnownFile, T] = OrderedDict()
+
+    def get(self, file: KnownFile) -> T:
+        with self._lock:
+            if (handle := self._handles.get(file)) is not None:
+                self._handles.move_to_end(file)
+                return handle
+        file.check_unchanged()
+        handle = self._open(file)
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        room = self._most if limit == resource.RLIM_INFINITY else min(self._most, max(1, int(limit * self._share)))
+        with self._lock:
+            self._handles[file] = handle
+            dropped = [self._handles.popitem(last=False) for _ in range(len(self._handles) - room)]
+        dropped.clear()  # Outside the lock, as closing may wait for h5py's.
+        return handle
+
+    def drop(self, file: KnownFile) -> T | None:
+        with self._lock:
+            return self._handles.pop(file, None)
+
+
+descriptors = _Pool(Descriptor, most=1024, share_of_limit=1 / 4)
+open_arrays = _Pool(OpenArrays, most=32, share_of_limit=1 / 16)
+
+
+class LoadLock:
+    """Lets one thread load something for all. A forked or unpickled copy starts unlocked."""
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, threading.Lock] = {}
+
+    def __call__(self) -> threading.Lock:
+        return self._by_process.setdefault(os.getpid(), threading.Lock())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadLock, ()
+
+
+os.register_at_fork(after_in_child=descriptors.reset)
+os.register_at_fork(after_in_child=open_arrays.reset)
