@@ -9,7 +9,7 @@ from returnn_core._cli.arguments import command_parser, parse_with_overrides
 from returnn_core._config.config import global_config_ctx, set_global_config
 from returnn_core._config.startup import load_config
 from returnn_core._config.typos import misspelt_keys
-from returnn_core._data.cached_files import replace_cached_files
+from returnn_core._data.cached_files import active_cache, holding_files_with, replace_cached_files
 from returnn_core._data.corpus import Corpus
 from returnn_core._data.epoch import Epoch, IndexedEpoch, count_repeats
 from returnn_core._data.opening import dataset_dict
@@ -56,6 +56,7 @@ __all__ = [
     "Ranks",
     "SourceDataset",
     "Utf8ByteTargets",
+    "active_cache",
     "atomic_file",
     "cf",
     "check_options",
@@ -69,6 +70,7 @@ __all__ = [
     "forward_compatible_kwargs",
     "get_registry",
     "global_config_ctx",
+    "holding_files_with",
     "install_hint",
     "iter_batches",
     "load_config",

@@ -2,8 +2,9 @@
 
 import functools
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from returnn_core._config.config import get_global_config
@@ -13,10 +14,25 @@ from returnn_core._logs import log
 from returnn_core._plugins.install_hints import install_hint
 from returnn_core._plugins.registry import get_registry
 
+_Hold = Callable[[CachedFile], AbstractContextManager[str]]
+_hold_override: ContextVar[_Hold | None] = ContextVar("hold_override", default=None)
+
+
+@contextmanager
+def holding_files_with(hold: _Hold | None) -> Iterator[None]:
+    """Datasets that this thread opens within the block get their files from `hold`, in place of the cache's."""
+    token = _hold_override.set(hold)
+    try:
+        yield
+    finally:
+        _hold_override.reset(token)
+
 
 def resolve_cached_files(spec: dict[str, Any], resources: ExitStack) -> dict[str, Any]:
     def local_path(file: CachedFile) -> str:
-        if cache := _cache():
+        if hold := _hold_override.get():
+            return resources.enter_context(hold(file))
+        if cache := active_cache():
             return resources.enter_context(cache.hold(file))
         if "://" in str(file.filename):
             raise UserError(f"Reading {file.filename} needs {install_hint('cache')}")
@@ -45,7 +61,8 @@ def replace_cached_files(node: Any, replace: Callable[[CachedFile], Any]) -> Any
     return getattr(node, "_make", type(node))(new)
 
 
-def _cache() -> Cache | None:
+def active_cache() -> Cache | None:
+    """The cache that the config asks for, or the only one installed, if any."""
     names = get_registry().names("caches")
     chosen = get_global_config(return_empty_if_none=True).value("file_cache", None)
     if not chosen and len(names) > 1:

@@ -21,6 +21,14 @@ class CachedFile:
 
 
 class Cache(Protocol):
+    """Gives local copies. These methods are optional:
+
+    - `hold_ahead(file, stop)`: like `hold`, for a file that is not needed yet. The context gives None if there is no
+      room now, or soon after the `threading.Event` `stop` is set.
+    - `size(file) -> int`: the bytes of the source, without copying it.
+    - `with_options(options) -> Cache`: the cache with these options on top of the config's.
+    """
+
     def hold(self, file: CachedFile) -> AbstractContextManager[str]:
         """A local path with the file's content, which stays valid until the context ends."""
 
