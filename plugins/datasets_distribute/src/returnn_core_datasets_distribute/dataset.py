@@ -1,0 +1,155 @@
+"""DistributeFilesDataset."""
+
+import numbers
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from returnn_core import Dataset, UserError, open_dataset
+from returnn_core.kit import (
+    Cache,
+    DatasetOptions,
+    Epoch,
+    IndexedEpoch,
+    active_cache,
+    examples,
+    install_hint,
+    log,
+    read_tag_list,
+)
+from returnn_core_datasets_distribute.checks import checked_dict, for_trial, stream_difference
+from returnn_core_datasets_distribute.entries import entry_sizes, load_entries, paths_in
+from returnn_core_datasets_distribute.epochs import IndexedSubEpoch, Selection, StreamedSubEpoch
+from returnn_core_datasets_distribute.holding import holding_for_epoch, holding_for_trial
+from returnn_core_datasets_distribute.split import shard_over_ranks, split_by_size
+from returnn_core_datasets_distribute.sub_epochs import SubEpochs
+
+
+class DistributeFilesDataset(Dataset):
+    """Splits `files` over the epochs of a full pass and over shards. An epoch is that of a dataset over its share."""
+
+    def __init__(
+        self,
+        options: DatasetOptions,
+        *,
+        files: Any,
+        get_sub_epoch_dataset: Callable[[list[Any]], Any],
+        distrib_shard_files: bool = False,
+        sharding_fix: bool | None = None,
+        use_worker_proc: bool = True,
+        buffer_size: int = 1,
+        preload_next_n_sub_epochs: int | None = None,
+        file_cache_opts: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(shard_over_ranks(options, distrib_shard_files))
+        options.refuse(
+            *("unique_seq_tags", "seq_order_seq_lens_file", "epoch_wise_filter"),
+            remedy="Put it into the dict that get_sub_epoch_dataset returns.",
+        )
+        if not callable(get_sub_epoch_dataset):
+            raise UserError("get_sub_epoch_dataset has to be a function from a list of entries to a dataset dict.")
+        if sharding_fix is not None and not sharding_fix and self.options.num_shards > 1:
+            log.warning("Dataset %r: sharding_fix=False would lose data, and is treated as True.", self.name)
+        ahead = _epochs_ahead(preload_next_n_sub_epochs, use_worker_proc)
+        self._shuffles = _shuffles(options)
+        self._get_sub_epoch_dataset = get_sub_epoch_dataset
+        self._cache = _cache(file_cache_opts)
+        self._entries = load_entries(files)
+        self._check_enough_entries()
+        self._sizes = entry_sizes(self._entries, self._cache)
+        listed = options.seq_list_filter_file
+        self._selection = Selection(frozenset(read_tag_list(listed)) if listed else None, options.repeat_epoch)
+        self._last_split: tuple[int, list[list[int]]] | None = None
+        with holding_for_trial(self._cache), self._open(for_trial(self._dict(self._entries[:1])), "trial") as trial:
+            self.streams, self._skip_bad_seqs = dict(trial.streams), trial.skip_bad_seqs
+        self._sub_epochs = SubEpochs(self._open_epoch, ahead)
+        self.resources.callback(self._sub_epochs.close)
+
+    @property
+    def skip_bad_seqs(self) -> int:
+        return max(self.options.skip_bad_seqs, self._skip_bad_seqs)
+
+    def plan(self, number: int) -> Epoch:
+        paths = [path for entry in self._share(number) for path in paths_in(entry)]
+        shown = ", ".join(path.partition("?")[0] if "://" in path else path for path in paths)  # Queries hold tokens.
+        log.info("Dataset %r, epoch %d: %d files: %s", self.name, number, len(paths), shown)
+        opened = self._sub_epochs.move_to(number)
+        if isinstance(opened, IndexedEpoch):
+            return IndexedSubEpoch(self, number, self._sub_epochs, opened)
+        return StreamedSubEpoch(self, number, self._sub_epochs, opened)
+
+    def _share(self, number: int) -> list[Any]:
+        options, count = self.options, len(self._entries)
+        seed = options.seed(number) if self._shuffles else 0
+        split = self._last_split
+        if split is None or split[0] != seed:
+            order = np.random.RandomState(seed).permutation(count).tolist() if self._shuffles else list(range(count))
+            bins = split_by_size([self._sizes[i] for i in order], options.partition_epoch * options.num_shards)
+            split = self._last_split = (seed, [order[part] for part in bins])
+        chosen = options.shard_index * options.partition_epoch + (number - 1) % options.partition_epoch
+        return [self._entries[i] for i in split[1][chosen]]
+
+    def _open_epoch(self, number: int, stop: threading.Event | None) -> Epoch:
+        entries = self._share(number)
+        with ExitStack() as unless_done, holding_for_epoch(self._cache, stop):
+            dataset = unless_done.enter_context(self._open(self._dict(entries), f"epoch-{number}"))
+            if difference := stream_difference(dataset.streams, self.streams):
+                raise UserError(
+                    f"The files of epoch {number} ({examples(entries)}) do not match the first entry "
+                    f"({self._entries[0]!r}): {difference}. Write all files with the same streams."
+                )
+            epoch = self._selection.apply(dataset.epoch((number - 1) // self.options.partition_epoch + 1))
+            unless_done.pop_all()
+        return epoch
+
+    def _dict(self, entries: list[Any]) -> dict[str, Any]:
+        return checked_dict(self._get_sub_epoch_dataset(list(entries)))
+
+    def _open(self, spec: dict[str, Any], name: str) -> Dataset:
+        """The sub-dataset inherits no shard, as the files are divided already."""
+        options = self.options
+        defaults = {"random_seed_offset": options.random_seed_offset, "skip_bad_seqs": options.skip_bad_seqs}
+        return open_dataset(spec, name=f"{self.name}.{name}", defaults=defaults, ranks=options.ranks)
+
+    def _check_enough_entries(self) -> None:
+        parts, shards = self.options.partition_epoch, self.options.num_shards
+        if len(self._entries) < parts * shards:
+            raise UserError(
+                f"'files' has {len(self._entries)} entries, but partition_epoch={parts} with {shards} shard(s) needs "
+                f"at least {parts * shards}. Lower partition_epoch, or split the data into more files."
+            )
+
+
+def _shuffles(options: DatasetOptions) -> bool:
+    # Engines ask for a sorted order by default where order does not matter, as for dev sets.
+    unasked = () if "seq_ordering" in options.given else ("sorted", "sorted_reverse")
+    if options.seq_ordering not in ("default", "random", *unasked):
+        raise UserError(
+            f"seq_ordering is {options.seq_ordering!r}, but here it orders files. Set it to 'default' or 'random', "
+            "and order the sequences in the dict that get_sub_epoch_dataset returns."
+        )
+    return options.seq_ordering == "random"
+
+
+def _epochs_ahead(asked: Any, use_worker_proc: bool) -> int:
+    if asked is None:
+        return 1 if use_worker_proc else 0
+    if not isinstance(asked, numbers.Integral) or int(asked) < 0:
+        raise UserError(f"The option 'preload_next_n_sub_epochs' is {asked!r}. Use a whole number that is 0 or more.")
+    return int(asked)
+
+
+def _cache(options: Mapping[str, Any] | None) -> Cache | None:
+    cache = active_cache()
+    if not options:
+        return cache
+    if cache is None:
+        log.warning("The option file_cache_opts has no effect without %s", install_hint("cache"))
+        return None
+    if not hasattr(cache, "with_options"):
+        raise UserError(f"The cache {type(cache).__name__} takes no file_cache_opts from a dataset. Remove the option.")
+    configured: Cache = cache.with_options(options)
+    return configured
