@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -40,3 +42,26 @@ def cli_error(*arguments, **options):
     result = run_cli(*arguments, status=1, **options)
     assert "Traceback" not in result.stdout + result.stderr, result.stdout + result.stderr
     return result.stderr
+
+
+class Environment:
+    """A new virtual environment without returnn-core. It borrows our third-party libraries, so pip needs no network."""
+
+    def __init__(self, folder, without=()):
+        self.folder = folder
+        venv.create(folder, symlinks=True)
+        (libraries := folder / "libraries").mkdir()
+        for entry in Path(sysconfig.get_path("purelib")).iterdir():
+            if not entry.name.lstrip("_").lower().startswith(("returnn", *without)):
+                (libraries / entry.name).symlink_to(entry)
+        (next(folder.glob("lib/python*/site-packages")) / "libraries.pth").write_text(f"{libraries}\n")
+
+    def run(self, program, *arguments, status=0, **variables):
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
+        command = [self.folder / "bin" / program, *arguments]
+        result = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+    def pip(self, command, *arguments):
+        self.run("python", "-m", "pip", command, "--no-index", "--no-build-isolation", "--no-cache-dir", *arguments)

@@ -1,0 +1,40 @@
+import re
+import subprocess
+import sys
+
+import numpy as np
+import soundfile
+from support import ROOT, recordings, run_cli
+
+DIGITS = ROOT / "examples" / "spoken_digits"
+
+
+def run_script(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+
+
+def test_an_unchanged_returnn_config_learns_real_speech(tmp_path):
+    config = recordings("fsdd") / "ctc.config"
+    run_cli("run", config, cwd=tmp_path)
+    output = run_cli("run", config, "++task", "forward", cwd=tmp_path).stdout
+    assert int(re.search(r"word errors: (\d+) of 300", output)[1]) <= 33
+
+
+def test_the_demo_learns_its_corpus(tmp_path):
+    result = run_script(ROOT / "examples" / "demo" / "demo.py", tmp_path / "demo")
+    assert result.returncode == 0, result.stderr
+    assert "heard:" in result.stdout
+    assert float(re.search(r"word error rate: ([\d.]+)%", result.stdout)[1]) < 15
+
+
+def test_the_digits_example_builds_archives_that_its_config_trains_on(tmp_path):
+    (folder := tmp_path / "recordings").mkdir()
+    for name in ("0_ann_0", "7_ann_4", "7_ann_5", "9_bo_12", "3_bo_40"):
+        soundfile.write(folder / f"{name}.wav", np.random.default_rng(0).uniform(-0.5, 0.5, 4000), 8000)
+    built = run_script(DIGITS / "build_archives.py", folder, tmp_path)
+    assert "train.ogg.zip: 3 recordings" in built.stdout and "test.ogg.zip: 2 recordings" in built.stdout
+    run_cli("run", DIGITS / "ctc.config", "++num_epochs", "1", cwd=tmp_path, env={"DIGITS_DATA": str(tmp_path)})
+    assert "dev_loss_ctc" in (tmp_path / "learning_rates").read_text()
+
+    (folder / "notes.wav").touch()
+    assert "notes.wav is not named" in run_script(DIGITS / "build_archives.py", folder, tmp_path / "other").stderr
