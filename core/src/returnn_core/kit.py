@@ -11,11 +11,12 @@ from returnn_core._config.startup import load_config
 from returnn_core._config.typos import misspelt_keys
 from returnn_core._data.cached_files import active_cache, holding_files_with, replace_cached_files
 from returnn_core._data.corpus import Corpus
-from returnn_core._data.epoch import Epoch, IndexedEpoch, count_repeats
+from returnn_core._data.epoch import Epoch, IndexedEpoch, SkipBudget, count_repeats
 from returnn_core._data.opening import dataset_dict
 from returnn_core._data.options import COMMON_OPTIONS, ORDER_OPTIONS, DatasetOptions, Ranks
 from returnn_core._data.ordering import Ordering
 from returnn_core._data.packed_strings import PackedStrings
+from returnn_core._data.prefetch import in_background, ordered_map
 from returnn_core._data.source import Array, Indices
 from returnn_core._data.source_dataset import SourceDataset
 from returnn_core._errors import check_options, error_context, examples, suggest
@@ -54,6 +55,7 @@ __all__ = [
     "Ordering",
     "PackedStrings",
     "Ranks",
+    "SkipBudget",
     "SourceDataset",
     "Utf8ByteTargets",
     "active_cache",
@@ -71,11 +73,13 @@ __all__ = [
     "get_registry",
     "global_config_ctx",
     "holding_files_with",
+    "in_background",
     "install_hint",
     "iter_batches",
     "load_config",
     "log",
     "misspelt_keys",
+    "ordered_map",
     "pad",
     "parse_literal",
     "parse_with_overrides",

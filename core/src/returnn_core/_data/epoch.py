@@ -26,6 +26,8 @@ _MAX_BLOCK = 1024
 class Epoch(ABC):
     """Iterable any number of times, with the same result. Subclass this directly only for opaque streams."""
 
+    indices: Indices | None = None  # The corpus index at each position, if the dataset has a corpus and knows them.
+
     def __init__(self, dataset: Dataset, number: int, size: int | None = None) -> None:
         self.dataset, self.number = dataset, number
         self.size = size  # None if unknown.
@@ -58,7 +60,6 @@ class Epoch(ABC):
 class IndexedEpoch(Epoch):
     """Positions count from 0 to `len(epoch)`. Reads are stateless and may come from several threads at once."""
 
-    indices: Indices | None = None  # The corpus index at each position, if the dataset has a corpus.
     min_threads = 0  # For epochs whose reads wait on other processes, however few CPUs there are.
 
     def __init__(self, dataset: Dataset, number: int, size: int) -> None:
