@@ -1,0 +1,94 @@
+"""What wrappers check and ask of their sub-datasets and of their own options."""
+
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from returnn_core import Dataset, Stream, UserError
+from returnn_core.kit import Array, Epoch, IndexedEpoch, error_context, log, suggest
+
+UNSHARDED = {"_num_shards": 1, "_shard_index": 0}
+NO_INDICES = np.zeros(0, np.int64)
+
+
+def open_leader(wrapper: Dataset, spec: Any, name: str) -> Dataset:
+    """Open a member that makes its own order, and so does the wrapper's sharding."""
+    member = wrapper.open_member(spec, name)
+    check_shard(wrapper, member)
+    return member
+
+
+def check_shard(wrapper: Dataset, member: Dataset) -> None:
+    wanted, found = ((d.options.shard_index, d.options.num_shards) for d in (wrapper, member))
+    if wanted[1] == 1 or found == wanted:
+        return
+    problem = "{!r} reads shard {} of {}, not its wrapper's shard {} of {}.".format(member.name, *found, *wanted)
+    if not member.options.given.keys() & UNSHARDED:
+        raise UserError(f"{problem} Give it as a dict, not as an open dataset.")
+    log.warning("Dataset %s Set _num_shards and _shard_index in one place only.", problem)
+
+
+def open_follower(wrapper: Dataset, spec: Any, name: str) -> Dataset:
+    """Open a member that is told which sequences to read, and make sure that it can be told."""
+    member = wrapper.open_member(spec, name, UNSHARDED)
+    member.epoch(1, seq_list=[]) if member.corpus is None else member.epoch(1, seq_order=NO_INDICES)
+    return member
+
+
+def member_stream(member: Dataset, key: str) -> Stream:
+    if key not in member.streams:
+        raise UserError(f"data_map names the key {key!r}, which {member.name!r} lacks. {suggest(key, member.streams)}")
+    return member.streams[key]
+
+
+def epoch_tags(epoch: Epoch) -> list[str]:
+    """The tags at all positions. A stream that does not know its corpus indices is read through for them."""
+    if isinstance(epoch, IndexedEpoch):
+        with error_context(epoch.place):
+            return epoch.tags(np.arange(len(epoch)))
+    if epoch.indices is not None and epoch.dataset.corpus is not None:
+        return epoch.dataset.corpus.tags_at(epoch.indices)
+    return [seq.tag for seq in epoch]
+
+
+def time_lengths(epoch: Epoch, key: str, size: int) -> Array:
+    """The real length of `key` at each position, from metadata if there is any."""
+    if isinstance(epoch, IndexedEpoch) and key in (known := epoch.lengths()):
+        return known[key]
+    log.info("%s: reading %d sequences to sort them. seq_order_seq_lens_file would save that.", epoch.place, size)
+    lengths = np.zeros(size, np.int64)
+    for position, seq in epoch.numbered():
+        lengths[position] = len(seq.data[key]) if seq.data[key].ndim else 0
+    return lengths
+
+
+def with_dims(streams: Mapping[str, Stream], data_dims: Any) -> dict[str, Stream]:
+    """`streams` with the option `data_dims` applied."""
+    changed = dict(streams)
+    for key, entry in checked_dict(data_dims, "data_dims", "{key: (dim, ndim)}", streams).items():
+        dim = entry[0] if is_pair(entry) else entry
+        changed[key] = attrs.evolve(streams[key], dim=None if dim is None else checked_count(dim, "A dim in data_dims"))
+    return changed
+
+
+def is_pair(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2
+
+
+def checked_dict(value: Any, option: str, form: str, keys: Iterable[str] | None = None) -> Mapping[Any, Any]:
+    """An option that is a dict, with None for an empty one. If `keys` are given, it may have no others."""
+    if not isinstance(value, Mapping | None):
+        raise UserError(f"{option} is {value!r:.80}. Write it as {form}.")
+    for key in (value or ()) if keys is not None else ():
+        if key not in (known := list(keys or ())):
+            raise UserError(f"{option} has the unknown entry {key!r}. {suggest(key, known)}")
+    return value or {}
+
+
+def checked_count(value: Any, option: str, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UserError(f"{option} is {value!r}. Use a whole number that is {least} or more.")
+    return int(value)

@@ -1,0 +1,221 @@
+"""MetaDataset: joins the keys of several datasets by tag."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import attrs
+import numpy as np
+
+from returnn_core import Dataset, UserError
+from returnn_core.kit import (
+    ORDER_OPTIONS,
+    Array,
+    Corpus,
+    DatasetOptions,
+    Epoch,
+    FilePath,
+    IndexedEpoch,
+    Indices,
+    Ordering,
+    examples,
+    log,
+    require_file,
+    suggest,
+)
+from returnn_core_datasets_meta.joined import DataMap, JoinedEpoch, JoinedStream
+from returnn_core_datasets_meta.members import (
+    checked_dict,
+    epoch_tags,
+    is_pair,
+    member_stream,
+    open_follower,
+    open_leader,
+    time_lengths,
+    with_dims,
+)
+from returnn_core_datasets_meta.meta_files import read_data_lengths, read_tag_lists
+from returnn_core_datasets_meta.tag_map import TagMap
+
+
+class MetaDataset(Dataset):
+    def __init__(
+        self,
+        options: DatasetOptions,
+        *,
+        datasets: Mapping[str, Any],
+        data_map: DataMap,
+        seq_order_control_dataset: str | None = None,
+        seq_list_file: FilePath | Mapping[str, FilePath] | None = None,
+        seq_lens_file: FilePath | None = None,
+        data_dims: Mapping[str, Any] | None = None,
+        data_dtypes: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(options)
+        control = seq_order_control_dataset or None
+        self._data_map = _checked_map(data_map, checked_dict(datasets, "datasets", "{name: dataset}"))
+        self._leader = _leader(control, self._data_map, datasets)
+        self._members = {
+            name: (open_leader if name == control else open_follower)(self, datasets[name], name)
+            for name in dict.fromkeys([self._leader, *(name for name, _ in self._data_map.values())])
+        }
+        streams = {key: member_stream(self._members[name], sub) for key, (name, sub) in self._data_map.items()}
+        self.streams = with_dims(streams, data_dims)
+        self._seq_lens_file = seq_lens_file and require_file(seq_lens_file)
+        self._maps = self._map_tags(seq_list_file, control)
+        self._listed_by_name = bool(seq_list_file)
+        self._ordering: Ordering | None = None
+        if control:
+            self.corpus = self._members[control].corpus
+        elif self._maps:
+            rows = self._maps[self._leader].wanted
+            self.corpus = Corpus(len(rows), lambda: rows.tags, self._sort_lengths)
+            self._ordering = Ordering(options, self.corpus)
+        else:
+            raise UserError(
+                f"The dataset {self._leader!r} has no complete list of tags to put in order. "
+                f"Set seq_order_control_dataset={self._leader!r}, or give a seq_list_file."
+            )
+        self._warn_of_ignored_options(data_dtypes)
+
+    def plan(self, number: int) -> Epoch:
+        if self._ordering is not None:
+            return self.select(number, self._ordering.indices(number))
+        return self._follow(number, self._members[self._leader].epoch(number))
+
+    def select(self, number: int, indices: Indices) -> Epoch:
+        if not self._maps:
+            return super().select(number, indices)
+        return self._follow(number, self._maps[self._leader].follow(number, indices), indices)
+
+    def select_tags(self, number: int, tags: Sequence[str]) -> Epoch:
+        if self.corpus is not None:
+            return super().select_tags(number, tags)
+        return self._follow(number, self._members[self._leader].epoch(number, seq_list=tags), tags=tags)
+
+    def reorder(self, seq_ordering: str) -> bool:
+        if self._ordering is None or self.corpus is None:
+            return False
+        self.options = attrs.evolve(self.options, seq_ordering=seq_ordering)
+        self._ordering = Ordering(self.options, self.corpus)
+        return True
+
+    def _follow(
+        self, number: int, lead: Epoch, rows: Indices | None = None, tags: Sequence[str] | None = None
+    ) -> Epoch:
+        """Join the others to the leader's epoch. `rows` or `tags` say what the leader was asked for, if anything."""
+        asked = rows is not None or tags is not None
+        if not asked and self._maps:
+            rows = lead.indices
+            if rows is None and self._listed_by_name:
+                rows = self._maps[self._leader].wanted.find(epoch_tags(lead))
+        with self._naming_the_leader():
+            if rows is None:
+                parts, expected, whole = self._follow_tags(number, lead, tags)
+            else:
+                parts, expected = self._follow_rows(number, lead, rows, asked)
+                whole = {}
+        indexed = {name: part for name, part in parts.items() if isinstance(part, IndexedEpoch)}
+        epoch: Epoch
+        if len(indexed) == len(self._members):
+            epoch = JoinedEpoch(self, number, indexed, self._leader, self._data_map)
+        else:
+            epoch = JoinedStream(self, number, parts, self._leader, self._data_map, expected, whole)
+        epoch.indices = rows
+        return epoch
+
+    def _follow_rows(
+        self, number: int, lead: Epoch, rows: Indices, asked: bool
+    ) -> tuple[dict[str, Epoch], dict[str, Sequence[str]]]:
+        parts = {name: lead if name == self._leader else by.follow(number, rows) for name, by in self._maps.items()}
+        streams = [n for n, part in parts.items() if not isinstance(part, IndexedEpoch) and (asked or part is not lead)]
+        return parts, {name: self._maps[name].wanted.tags_at(rows) for name in streams}
+
+    def _follow_tags(
+        self, number: int, lead: Epoch, tags: Sequence[str] | None
+    ) -> tuple[dict[str, Epoch], dict[str, Sequence[str]], dict[str, tuple[Corpus, IndexedEpoch]]]:
+        parts, whole = {self._leader: lead}, {}
+        expected = {} if tags is None else {self._leader: tags}
+        for name, member in list(self._members.items())[1:]:
+            if tags is None and not isinstance(lead, IndexedEpoch) and member.corpus is not None:
+                # Looking tags up as they come spares a second pass over the leader.
+                everything = member.epoch(number, seq_order=np.arange(len(member.corpus)))
+                if isinstance(everything, IndexedEpoch):
+                    whole[name] = (member.corpus, everything)
+                    continue
+            tags = epoch_tags(lead) if tags is None else tags
+            parts[name] = member.epoch(number, seq_list=tags)
+            if not isinstance(parts[name], IndexedEpoch):
+                expected[name] = tags
+        return parts, expected, whole
+
+    @contextmanager
+    def _naming_the_leader(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            origin = "seq_list_file" if self._listed_by_name else repr(self._members[self._leader].name)
+            count = f", which has {len(self.corpus)} sequences" if self.corpus else ""
+            error.args = (f"{error} The tags come from {origin}{count}.",)
+            raise
+
+    def _map_tags(self, seq_list_file: Any, control: str | None) -> dict[str, TagMap]:
+        """A map for each member, or none at all if there is no complete list of tags."""
+        corpus = self._members[self._leader].corpus
+        if not seq_list_file:
+            return {} if corpus is None else {name: TagMap(corpus, member) for name, member in self._members.items()}
+        lists = read_tag_lists(seq_list_file, self._members)
+        if control and corpus is not None and list(corpus.tags) != list(lists[control]):
+            raise UserError(
+                f"seq_list_file {seq_list_file} has {len(lists[control])} tags, from {examples(lists[control][:3])} "
+                f"on, but the control dataset {control!r} has {len(corpus)}, from {examples(corpus.tags[:3])} on. "
+                "List exactly its tags in its order. To read a subset, give it a seq_list_filter_file."
+            )
+        return {
+            name: TagMap(Corpus(len(tags), partial(lists.__getitem__, name)), self._members[name])
+            for name, tags in lists.items()
+        }
+
+    def _sort_lengths(self) -> Array:
+        tag_map = self._maps[self._leader]
+        if self._seq_lens_file:
+            return read_data_lengths(self._seq_lens_file, tag_map.wanted.tags)
+        key = "data" if "data" in tag_map.member.streams else self._data_map["data"][1]
+        rows = np.flatnonzero(tag_map.usable())  # A filter may still drop the others.
+        lengths = np.zeros(len(tag_map.wanted), np.int64)
+        lengths[rows] = time_lengths(tag_map.follow(1, rows), key, len(rows))
+        return lengths
+
+    def _warn_of_ignored_options(self, data_dtypes: Mapping[str, str] | None) -> None:
+        deciding = self if self._ordering else self._members[self._leader]
+        for dataset in (self, *self._members.values()):
+            changed = dataset.options.changed(*ORDER_OPTIONS)
+            if ignored := [n for n in changed if getattr(dataset.options, n) != getattr(deciding.options, n)]:
+                log.warning(
+                    "Dataset %r: %s has no effect, as %r decides the order. Set it there.",
+                    *(dataset.name, " and ".join(ignored), deciding.name),
+                )
+        for key, dtype in checked_dict(data_dtypes, "data_dtypes", "{key: dtype}").items():
+            if key in self.streams and dtype != self.streams[key].dtype:
+                log.warning("Dataset %r: data_dtypes is ignored; %r stays %s.", self.name, key, self.streams[key].dtype)
+
+
+def _checked_map(data_map: Any, datasets: Mapping[str, Any]) -> DataMap:
+    form = "{key: (dataset name, that dataset's key)}"
+    if not checked_dict(data_map, "data_map", form):
+        raise UserError(f"data_map is empty. Write it as {form}.")
+    for key, source in data_map.items():
+        if not is_pair(source):
+            raise UserError(f"data_map has the entry {key!r}: {source!r}. Write it as {form}.")
+        if source[0] not in datasets:
+            raise UserError(f"data_map names the unknown dataset {source[0]!r}. {suggest(source[0], datasets)}")
+    return {key: (name, sub_key) for key, (name, sub_key) in data_map.items()}
+
+
+def _leader(control: str | None, data_map: DataMap, datasets: Mapping[str, Any]) -> str:
+    if control and control not in datasets:
+        raise UserError(f"seq_order_control_dataset is the unknown dataset {control!r}. {suggest(control, datasets)}")
+    if not control and "data" not in data_map:
+        raise UserError("data_map has no key 'data' whose dataset could lead. Set seq_order_control_dataset.")
+    return control or data_map["data"][0]
