@@ -29,7 +29,8 @@ from returnn_core._files.text import FilePath, decode_text, read_bytes, read_tex
 from returnn_core._logs import VERBOSITY_LEVELS, log, start_log
 from returnn_core._plugins.install_hints import install_hint
 from returnn_core._plugins.registry import get_registry
-from returnn_core._tensor.run_context import current_run_context, run_context_ctx
+from returnn_core._tensor.behavior import behavior_version
+from returnn_core._tensor.run_context import current_run_context, run_context_ctx, set_run_context
 from returnn_core._tensor.tensor import NotSpecified
 from returnn_core._vocab.characters import CharacterTargets, Utf8ByteTargets
 from returnn_core._vocab.text_processors import text_processor
@@ -60,6 +61,7 @@ __all__ = [
     "Utf8ByteTargets",
     "active_cache",
     "atomic_file",
+    "behavior_version",
     "cf",
     "check_options",
     "command_parser",
@@ -94,6 +96,7 @@ __all__ = [
     "require_file",
     "run_context_ctx",
     "set_global_config",
+    "set_run_context",
     "start_log",
     "suggest",
     "sync_path",

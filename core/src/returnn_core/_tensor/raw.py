@@ -1,29 +1,65 @@
 """The few operations on raw tensors that differ between NumPy and torch. torch is used only if it is loaded."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+NUMPY_TYPES = (np.ndarray, np.generic)
+
 
 def is_numpy(array: Any) -> bool:
-    return isinstance(array, np.ndarray | np.generic)
+    return isinstance(array, NUMPY_TYPES)
 
 
 def dtype_name(array: Any) -> str:
-    if is_numpy(array):
-        return "string" if array.dtype.kind in "OSUT" else str(array.dtype.name)
-    return str(array.dtype).removeprefix("torch.")
+    return name_of_dtype(array.dtype)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def name_of_dtype(dtype: Any) -> str:
+    if isinstance(dtype, np.dtype):
+        return "string" if dtype.kind in "OSUT" else str(dtype.name)
+    return str(dtype).removeprefix("torch.")
 
 
 def transpose(array: Any, axes: Sequence[int]) -> Any:
-    return array.transpose(axes) if is_numpy(array) else array.permute(*axes)
+    return array.transpose(axes) if is_numpy(array) else array.permute(axes)
 
 
-def to_device(array: Any, device: str) -> Any:
+def to_device(array: Any, device: Any) -> Any:
     return sys.modules["torch"].as_tensor(array, device=device) if "torch" in sys.modules else array
+
+
+def like(array: Any, other: Any) -> Any:
+    """`array` in the library and on the device of `other`."""
+    return np.asarray(array) if is_numpy(other) else to_device(array, other.device)
 
 
 def int32_scalar(value: int, device: str | None) -> Any:
     return to_device(np.array(value, np.int32), device or "cpu")
+
+
+def is_below(sizes: Any, length: int) -> Any:
+    """For each size, which of `length` positions lie below it."""
+    if is_numpy(sizes):
+        return np.arange(length) < np.asarray(sizes)[..., None]
+    return sys.modules["torch"].arange(length, device=sizes.device) < sizes[..., None]
+
+
+def where(condition: Any, array: Any, other: Any) -> Any:
+    if is_numpy(array):
+        return np.where(condition, array, np.asarray(other, array.dtype))
+    if isinstance(other, int | float):
+        return array.masked_fill(~condition, other)
+    return array.where(condition, other)
+
+
+def revision(array: Any) -> object:
+    """A value that changes when the array is written to. Where nobody counts writes, it differs each time."""
+    try:
+        return array._version
+    except (AttributeError, RuntimeError):  # NumPy; torch in inference mode.
+        return object()

@@ -15,6 +15,11 @@ def current_run_context() -> Any:
     return _active[0]
 
 
+def set_run_context(context: Any) -> None:
+    """For scripts that run steps without an engine."""
+    _active[0] = context
+
+
 @contextmanager
 def run_context_ctx(context: Any) -> Iterator[None]:
     """Makes `context` the active run context of the whole process."""
