@@ -25,20 +25,22 @@ KNOWN_MODULES = {"returnn": "compat"} | {
 }
 
 
-def install_hint(folder: str) -> str:
-    """The end of a sentence "... needs ", for the plugin in `plugins/<folder>`."""
-    return f"the plugin returnn-core-{folder.replace('_', '-')}. Install it with: {_install_command(folder)}"
+def install_hint(folder: str, extra: str = "") -> str:
+    """The end of a sentence "... needs ", for the plugin in `plugins/<folder>`, or for one of its extras."""
+    name, suffix = f"returnn-core-{folder.replace('_', '-')}", f"[{extra}]" if extra else ""
+    return f"the plugin {name}{suffix}. Install it with: {_install_command(folder, name, suffix)}"
 
 
-def _install_command(folder: str) -> str:
+def _install_command(folder: str, name: str, suffix: str) -> str:
     """Points to where the core came from. A bare name would send pip to the index, which does not have us."""
     origin = json.loads(metadata.distribution("returnn-core").read_text("direct_url.json") or "{}")
     url = origin.get("url", "")
     if vcs := origin.get("vcs_info"):
-        return "pip install " + shlex.quote(f"{vcs['vcs']}+{url}@{vcs['commit_id']}#subdirectory=plugins/{folder}")
+        source = f"{vcs['vcs']}+{url}@{vcs['commit_id']}#subdirectory=plugins/{folder}"
+        return "pip install " + shlex.quote(f"{name}{suffix} @ {source}" if suffix else source)
     if url.startswith("file:"):
         beside = Path(unquote(urlparse(url).path), origin.get("subdirectory", "")).parent
         for path in (beside / "plugins" / folder, *sorted(beside.glob(f"returnn_core_{folder}-*.whl"))):
             if path.exists():
-                return "pip install " + shlex.quote(str(path))
-    return f"pip install ./plugins/{folder} (in a clone of returnn-core)"
+                return "pip install " + shlex.quote(f"{path}{suffix}")
+    return f"pip install {shlex.quote(f'./plugins/{folder}{suffix}')} (in a clone of returnn-core)"
