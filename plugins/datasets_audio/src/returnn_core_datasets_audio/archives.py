@@ -1,0 +1,122 @@
+"""From the options `path` and `content_name` to open archives, each with its index."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from returnn_core import BadSequenceError, UserError
+from returnn_core.kit import cf, examples, read_bytes, require_file, suggest
+from returnn_core_datasets_audio.index import MAX_INDEX_BYTES, Index, read_index
+from returnn_core_datasets_audio.stores import BLOCK_BYTES, FolderStore, ZipStore
+
+_MAX_OPEN_ARCHIVES = 32  # Any further ones are opened for each read.
+_SEPARATE_INDEX = ".txt.gz"
+
+
+@attrs.frozen
+class Archive:
+    path: str
+    store: ZipStore | FolderStore
+    index: Index
+    name: str  # Of the folder that holds the audio.
+
+
+@attrs.frozen
+class Location:
+    path: str
+    file_name: str  # NAME, going by the path.
+    content_name: str | None
+
+
+def locate(path: Any, content_name: str | Sequence[str | None] | None, resolve_symlink: bool) -> list[Location]:
+    paths = list(path) if isinstance(path, list | tuple) else [path]
+    if not paths or not all(isinstance(item, str | os.PathLike) for item in paths):
+        raise UserError(f"path is {path!r:.200}. Give a zip file, a list of them, or a directory.")
+    paths = [os.fspath(item) for item in paths]
+    names = [content_name] * len(paths) if isinstance(content_name, str | None) else list(content_name)
+    if len(names) == sum(not item.endswith(_SEPARATE_INDEX) for item in paths):
+        remaining = iter(names)
+        names = [None if item.endswith(_SEPARATE_INDEX) else next(remaining) for item in paths]
+    if len(names) != len(paths):
+        raise UserError(f"content_name has {len(names)} names for {len(paths)} paths. Give one for each.")
+    return [Location(item, _name_of(item, resolve_symlink), name) for item, name in zip(paths, names, strict=True)]
+
+
+def archive_name(path: str) -> str:
+    """NAME for `NAME.zip` or `NAME.txt.gz`."""
+    base = os.path.basename(path)
+    return base.removesuffix(_SEPARATE_INDEX) if base.endswith(_SEPARATE_INDEX) else os.path.splitext(base)[0]
+
+
+def _name_of(path: str, resolve_symlink: bool) -> str:
+    full = os.path.realpath(path) if resolve_symlink else os.path.abspath(path)
+    return os.path.basename(full) if os.path.isdir(full) else archive_name(full)
+
+
+def open_archives(locations: Sequence[Location], use_cache_manager: bool) -> list[Archive]:
+    places = [location for location in locations if not location.path.endswith(_SEPARATE_INDEX)]
+    indexes = _pair_indexes([location for location in locations if location.path.endswith(_SEPARATE_INDEX)], places)
+    archives = []
+    for number, place in enumerate(places):
+        separate = cf(indexes[place]) if use_cache_manager and place in indexes else indexes.get(place)
+        if os.path.isdir(place.path):
+            archives.append(_open_folder(place, separate))
+        else:
+            store = ZipStore(cf(place.path) if use_cache_manager else place.path, number < _MAX_OPEN_ARCHIVES)
+            archives.append(_open_zip(place, store, separate))
+    return archives
+
+
+def _pair_indexes(indexes: Sequence[Location], places: Sequence[Location]) -> dict[Location, str]:
+    paired: dict[Location, str] = {}
+    for index in indexes:
+        owners = [place for place in places if index.file_name in (place.file_name, place.content_name)]
+        owners = owners or [place for place in places if index.content_name == (place.content_name or place.file_name)]
+        if not owners:
+            names = {place.content_name or place.file_name for place in places}
+            raise UserError(
+                f"{index.path} is the index for an archive named {index.file_name!r}, but path lists none. "
+                f"Add the archive, or rename the index. {suggest(index.file_name, names)}"
+            )
+        for owner in owners:
+            if paired.setdefault(owner, index.path) != index.path:
+                raise UserError(f"Both {paired[owner]} and {index.path} are indexes for {owner.path}. Remove one.")
+    return paired
+
+
+def _open_folder(place: Location, separate_index: str | None) -> Archive:
+    folder = os.path.abspath(place.path)
+    if place.file_name != os.path.basename(folder):
+        folder = os.path.realpath(folder)
+    parent, name = os.path.dirname(folder), place.content_name or place.file_name
+    index = _read_index_file(separate_index or os.path.join(parent, f"{name}.txt"))
+    return Archive(place.path, FolderStore(parent), index, name)
+
+
+def _open_zip(place: Location, store: ZipStore, separate_index: str | None) -> Archive:
+    name = _content_name(place, store.outer_text_files(), needs_index=not separate_index)
+    if separate_index:
+        return Archive(place.path, store, _read_index_file(separate_index), name)
+    origin = f"{place.path}, member {name}.txt"
+    try:
+        return Archive(place.path, store, read_index(lambda: store.blocks(f"{name}.txt"), origin), name)
+    except BadSequenceError as error:  # Without its index, all of an archive is lost, which must not be skipped.
+        raise UserError(f"{origin}: {error}") from None
+
+
+def _content_name(place: Location, text_files: Sequence[str], needs_index: bool) -> str:
+    name, found = place.content_name or place.file_name, [file.removesuffix(".txt") for file in text_files]
+    if len(found) == 1 and not place.content_name:
+        return found[0]  # Also where the archive was renamed.
+    if name in found or not needs_index:
+        return name
+    if not found:
+        raise UserError(f"{place.path} has no index. Pack {name}.txt into it, outside any folder.")
+    raise UserError(f"{place.path} has no index {name}.txt. Set content_name to one of: {examples(found, 30)}.")
+
+
+def _read_index_file(path: str) -> Index:
+    content = read_bytes(require_file(path), MAX_INDEX_BYTES)
+    return read_index(lambda: (content[i : i + BLOCK_BYTES] for i in range(0, len(content), BLOCK_BYTES)), path)

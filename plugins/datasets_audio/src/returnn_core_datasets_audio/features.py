@@ -1,0 +1,196 @@
+"""The way from samples to features: the `audio` option of OggZipDataset."""
+
+import functools
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from returnn_core import BadSequenceError, UserError
+from returnn_core.kit import Array, check_options, log, suggest
+from returnn_core_datasets_audio.augmentation import RandomPermute
+from returnn_core_datasets_audio.decoding import decode
+from returnn_core_datasets_audio.frames import DELTA_WINDOW, Normalization, append_deltas, stack_frames
+from returnn_core_datasets_audio.spectra import NEED_FLOAT64, SPECTRAL_FEATURES, Framing
+
+_UNSUPPORTED = ("f0", "raw_ogg")
+
+
+class AudioFeatures:
+    """Turns audio into float32 features. The arguments, in RETURNN's order, are the options of docs/audio.md."""
+
+    def __init__(
+        self,
+        window_len: float = 0.025,
+        step_len: float = 0.01,
+        num_feature_filters: int | None = None,
+        with_delta: bool | int = False,
+        norm_mean: Any = None,
+        norm_std_dev: Any = None,
+        features: str | Callable[..., Array] = "mfcc",
+        feature_options: Mapping[str, Any] | None = None,
+        random_permute: bool | Mapping[str, float] | None = None,
+        random_state: np.random.RandomState | None = None,
+        raw_ogg_opts: None = None,
+        pre_process: Callable[..., Array] | None = None,
+        post_process: Callable[..., Array] | None = None,
+        sample_rate: int | None = None,
+        num_channels: int | None = None,
+        peak_normalization: bool = True,
+        preemphasis: float | None = None,
+        join_frames: int | None = None,
+    ) -> None:
+        self.features, self.feature_options = features, dict(feature_options or {})
+        self.window_len, self.step_len = _seconds("window_len", window_len), _seconds("step_len", step_len)
+        self.num_feature_filters = _count("num_feature_filters", num_feature_filters) or (1 if self._is_raw else 40)
+        self.with_delta = _count("with_delta", with_delta, most=DELTA_WINDOW - 1) or 0
+        self.sample_rate, self.num_channels = _count("sample_rate", sample_rate), _count("num_channels", num_channels)
+        self.join_frames = _count("join_frames", join_frames)
+        self.peak_normalization, self.preemphasis = peak_normalization, preemphasis
+        self.pre_process, self.post_process, self.random_state = pre_process, post_process, random_state
+        self._check_features()
+        self._check_steps(raw_ogg_opts)
+        self._permute = RandomPermute(random_permute) if random_permute else None
+        self._normalize = Normalization(norm_mean, norm_std_dev, self.num_feature_filters * (self.with_delta + 1))
+        self.is_random = bool(self._permute or pre_process or callable(features))
+        self.sample_dtype = "float64" if self.is_random or features in NEED_FLOAT64 else "float32"
+
+    def get_feature_dimension(self) -> int:
+        return self.num_feature_filters * (self.with_delta + 1) * (self.join_frames or 1)
+
+    def get_audio_features_from_raw_bytes(self, raw_bytes: bytes | BinaryIO, seq_name: str | None = None) -> Array:
+        """The features of an audio file, given as its content or as an open file."""
+        content = raw_bytes.read() if hasattr(raw_bytes, "read") else bytes(raw_bytes)
+        return self.get_audio_features(*decode(content, self.sample_dtype), seq_name)
+
+    def get_audio_features(
+        self,
+        audio: Array,
+        sample_rate: int,
+        seq_name: str | None = None,
+        *,
+        random_state: np.random.RandomState | None = None,
+    ) -> Array:
+        """The features of samples shaped (time,) or (time, channels), which stay unchanged.
+
+        Threads may call this at once, if each brings its own `random_state` where `is_random` is set.
+        """
+        random_state = random_state or self.random_state
+        if random_state is None and self.is_random:
+            random_state = self.random_state = np.random.RandomState(0)
+        samples = self._prepare(self._checked_samples(audio, sample_rate))
+        if self._permute and random_state:
+            samples = self._permute(samples, sample_rate, random_state)
+        if self.pre_process:
+            result = self.pre_process(audio=samples, sample_rate=sample_rate, random_state=random_state)
+            samples = _returned("pre_process", result, samples.shape)
+        features = self._normalize(self._extract(samples, sample_rate, random_state))
+        if self.join_frames:
+            features = stack_frames(features, self.join_frames)
+        if self.post_process:
+            features = _returned("post_process", self.post_process(features, seq_name=seq_name), features.shape)
+        return np.ascontiguousarray(features, np.float32)
+
+    @property
+    def _is_raw(self) -> bool:
+        return self.features == "raw"
+
+    def _checked_samples(self, audio: Array, rate: int) -> Array:
+        if self.sample_rate not in (None, rate):
+            raise BadSequenceError(
+                f"the audio has {rate} Hz, but sample_rate is {self.sample_rate}. Resample it, or change the option."
+            )
+        samples = np.asarray(audio, self.sample_dtype)
+        if samples.ndim not in (1, 2):
+            raise UserError(f"The samples have the shape {samples.shape}. Give (time,) or (time, channels).")
+        channels = samples.shape[1] if samples.ndim == 2 else 1
+        if channels != (self.num_channels or 1):
+            raise BadSequenceError(
+                f"the audio has {channels} channel(s), but num_channels is {self.num_channels}. "
+                f"Convert it, or use features='raw' with num_channels={channels}."
+            )
+        return samples.reshape(len(samples), channels) if channels > 1 else samples.reshape(-1)
+
+    def _prepare(self, samples: Array) -> Array:
+        """Always a new array, since callbacks may write to it."""
+        if self.preemphasis:
+            samples = np.concatenate([samples[:1], samples[1:] - float(self.preemphasis) * samples[:-1]])
+        peak = max(samples.max(), -samples.min()) if self.peak_normalization and len(samples) else 0
+        return samples / peak if peak else samples.copy()
+
+    def _extract(self, samples: Array, rate: int, random_state: np.random.RandomState | None) -> Array:
+        dim = self.num_feature_filters
+        if callable(self.features):
+            settings = {"window_len": self.window_len, "step_len": self.step_len, "num_feature_filters": dim}
+            result = self.features(
+                audio=samples, sample_rate=rate, random_state=random_state, **settings | self.feature_options
+            )
+            features = _returned("features", result, (0, dim))
+        elif self._is_raw:
+            features = samples.reshape(len(samples), self.num_channels, 1) if self.num_channels else samples[:, None]
+        else:
+            framing = Framing(rate, int(self.window_len * rate), int(self.step_len * rate))
+            if not framing.window or not framing.step:
+                raise UserError(f"window_len or step_len is shorter than one sample at {rate} Hz. Raise it.")
+            samples = np.asarray(samples, np.float64 if self.features in NEED_FLOAT64 else np.float32)
+            features = SPECTRAL_FEATURES[self.features](samples, framing, dim, **self.feature_options)
+        features = np.asarray(features, np.float32)
+        return append_deltas(features, self.with_delta) if self.with_delta else features
+
+    def _check_features(self) -> None:
+        features, dim = self.features, self.num_feature_filters
+        if self.num_channels and not self._is_raw:
+            raise UserError(f"num_channels works with features='raw' only, not with {features!r}. Remove it.")
+        if callable(features):
+            return
+        if self._is_raw:
+            if dim != 1:
+                raise UserError(f"num_feature_filters is {dim}, but raw features have one dimension. Remove it.")
+            if self.feature_options:
+                log.warning("features='raw' takes no feature_options, so %r has no effect.", self.feature_options)
+            return
+        if features in _UNSUPPORTED:
+            raise UserError(f"features={features!r} is not supported. Pass a function that computes them instead.")
+        if not isinstance(features, str) or features not in SPECTRAL_FEATURES:
+            raise UserError(f"There are no features {features!r}. {suggest(features, ['raw', *SPECTRAL_FEATURES])}")
+        function = functools.partial(SPECTRAL_FEATURES[features], None, None, dim)
+        check_options(function, self.feature_options, f"feature_options of {features!r}")
+        if features == "mfcc" and dim > (bands := _count("n_mels", self.feature_options.get("n_mels", 128)) or 0):
+            raise UserError(f"mfcc cannot give {dim} values from {bands} bands. Raise n_mels in feature_options.")
+        if features == "linear_spectrogram" and dim % 2:
+            raise UserError(f"num_feature_filters is {dim}. For linear_spectrogram, use an even number.")
+
+    def _check_steps(self, raw_ogg_opts: object) -> None:
+        if raw_ogg_opts:
+            raise UserError("raw_ogg_opts is not supported, nor is features='raw_ogg'. Remove it.")
+        if not isinstance(self.preemphasis, numbers.Real | None):
+            raise UserError(f"preemphasis is {self.preemphasis!r}. Use a number such as 0.97, or None.")
+        for option, callback in (("pre_process", self.pre_process), ("post_process", self.post_process)):
+            if callback and not callable(callback):
+                raise UserError(f"{option} is {callback!r:.80}. Use a function, or None.")
+
+
+def _seconds(option: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
+        raise UserError(f"{option} is {value!r}. Give the seconds, as a number above 0.")
+    return float(value)
+
+
+def _count(option: str, value: Any, most: int = 1 << 31) -> int | None:
+    """None stands for "not set", and so does 0."""
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most or float(value) % 1:
+        raise UserError(f"{option} is {value!r}. Use a whole number from 1 to {most}, or None.")
+    return int(float(value)) or None
+
+
+def _returned(callback: str, result: Any, like: tuple[int, ...]) -> Array:
+    """What a callback gave, if it has the shape `like` apart from its length."""
+    array = np.asarray(result)
+    if array.ndim != len(like) or array.shape[1:] != like[1:]:
+        found = f"the shape {array.shape}" if array.ndim else repr(result)
+        wanted = ", ".join(["time", *map(str, like[1:])])
+        raise UserError(f"the function in {callback!r} returned {found}. It has to return an array of ({wanted}).")
+    return array

@@ -1,0 +1,168 @@
+"""Where the files of an archive lie: in a zip or in a folder. Both allow reads from several threads at once."""
+
+import lzma
+import os
+import struct
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from returnn_core import BadSequenceError, UserError
+from returnn_core.kit import error_context, require_file
+from returnn_core_datasets_audio.zip_directory import Member, ZipDirectory
+
+BLOCK_BYTES = 1 << 20
+MAX_MEMBER_BYTES = 4 << 30
+
+_LOCAL_HEADER = struct.Struct("<4s2xH18xHH")
+_USUAL_EXTRA_BYTES = 128  # Reading this much more saves a second system call for nearly every member.
+_ENCRYPTED = 1
+_REMEDY = "Restore the archive or create it again."
+
+
+class FolderStore:
+    def __init__(self, path: str) -> None:
+        self._root = os.path.abspath(path)
+
+    def blocks(self, name: str) -> Iterator[bytes]:
+        try:
+            with open(os.path.join(self._root, name), "rb") as file:
+                while block := file.read(BLOCK_BYTES):
+                    yield block
+        except OSError as error:
+            raise BadSequenceError(f"cannot read {error.filename}: {error.strerror}. Restore the file.") from None
+
+    def close(self) -> None:
+        """A folder holds nothing open."""
+
+
+class ZipStore:
+    """Reads by position, so threads and forked processes share no state."""
+
+    def __init__(self, path: str, keep_open: bool = True) -> None:
+        self._path = os.path.abspath(require_file(path))
+        self._held = os.open(path, os.O_RDONLY)
+        self._release = weakref.finalize(self, os.close, self._held)
+        try:
+            with error_context(path):
+                self._directory = ZipDirectory(self._held)
+        except (zipfile.BadZipFile, OSError) as error:
+            raise UserError(f"{path} is not a readable zip file: {error}. {_REMEDY}") from None
+        if not keep_open:
+            self.close()
+
+    def outer_text_files(self) -> list[str]:
+        return [_decode_name(name) for name in self._directory.outer_names]
+
+    def blocks(self, name: str) -> Iterator[bytes]:
+        """The content of a member. Damage raises BadSequenceError, at the latest after the last block."""
+        with self._descriptor() as descriptor:
+            member, start, first = self._find(descriptor, name)
+            if member.size > MAX_MEMBER_BYTES:
+                raise BadSequenceError(f"it holds more than the limit of {MAX_MEMBER_BYTES:,} bytes. Split it.")
+            blocks = _packed_blocks(descriptor, start, member.packed_size, first)
+            if member.method == zipfile.ZIP_DEFLATED:
+                blocks = _inflate(blocks)
+            elif member.method != zipfile.ZIP_STORED:
+                blocks = self._blocks_from_library(name)
+            yield from _verified(blocks, member)
+
+    def close(self) -> None:
+        self._release()
+        if library := vars(self).pop("_library", None):
+            library.close()
+
+    @contextmanager
+    def _descriptor(self) -> Iterator[int]:
+        try:
+            if self._release.alive:
+                yield self._held
+            else:
+                with open(self._path, "rb", buffering=0) as file:
+                    yield file.fileno()
+        except OSError as error:  # Not one sequence's fault, so it must not be skipped.
+            raise UserError(f"cannot read the archive: {error}. Check that it is still in place.") from None
+
+    def _find(self, descriptor: int, name: str) -> tuple[Member, int, bytes]:
+        """The member, where its packed content starts, and the first piece of that."""
+        listed = False
+        for spelling in _spellings(name):
+            for member in self._directory.candidates(spelling):
+                listed, offset = True, member.offset + self._directory.prefix_bytes
+                if offset + _LOCAL_HEADER.size + member.packed_size > self._directory.start:
+                    continue
+                wanted = _LOCAL_HEADER.size + len(spelling) + _USUAL_EXTRA_BYTES + min(member.packed_size, BLOCK_BYTES)
+                head = os.pread(descriptor, wanted, offset).ljust(_LOCAL_HEADER.size)
+                signature, flags, name_bytes, extra_bytes = _LOCAL_HEADER.unpack_from(head)
+                name_end = _LOCAL_HEADER.size + name_bytes
+                if signature == b"PK\3\4" and head[_LOCAL_HEADER.size : name_end] == spelling:
+                    if flags & _ENCRYPTED:
+                        raise BadSequenceError("it is encrypted. Pack the archive without a password.")
+                    start = name_end + extra_bytes
+                    return member, offset + start, head[start : start + member.packed_size]
+        if listed:
+            raise BadSequenceError(f"its header is damaged, or the archive has changed since it was opened. {_REMEDY}")
+        raise BadSequenceError(
+            "the archive has no such member. Add it, or check content_name and zip_audio_files_have_name_as_prefix."
+        )
+
+    def _blocks_from_library(self, name: str) -> Iterator[bytes]:
+        """For the rare compression methods."""
+        try:
+            with self._library.open(name) as file:
+                while block := file.read(BLOCK_BYTES):
+                    yield block
+        except (zipfile.BadZipFile, NotImplementedError, EOFError, KeyError, OSError, lzma.LZMAError) as error:
+            raise BadSequenceError(f"it cannot be unpacked: {error}. {_REMEDY}") from None
+
+    @cached_property
+    def _library(self) -> zipfile.ZipFile:
+        return zipfile.ZipFile(self._path)
+
+
+def _spellings(name: str) -> Iterator[bytes]:
+    """Many packers write UTF-8 without saying so, and old ones write the format's original code page."""
+    yield name.encode()
+    if not name.isascii() and (old := name.encode("cp437", errors="replace")).decode("cp437") == name:
+        yield old
+
+
+def _decode_name(name: bytes) -> str:
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        return name.decode("cp437")
+
+
+def _packed_blocks(descriptor: int, start: int, size: int, first: bytes) -> Iterator[bytes]:
+    yield first
+    done = len(first)
+    while done < size and (block := os.pread(descriptor, min(size - done, BLOCK_BYTES), start + done)):
+        done += len(block)
+        yield block
+
+
+def _inflate(packed: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    try:
+        for block in packed:
+            while block and not inflater.eof:
+                yield inflater.decompress(block, BLOCK_BYTES)
+                block = inflater.unconsumed_tail
+        yield inflater.flush()
+    except zlib.error as error:
+        raise BadSequenceError(f"it cannot be unpacked: {error}. {_REMEDY}") from None
+
+
+def _verified(blocks: Iterator[bytes], member: Member) -> Iterator[bytes]:
+    size = crc = 0
+    for block in blocks:
+        size, crc = size + len(block), zlib.crc32(block, crc)
+        if size > member.size:
+            break
+        yield block
+    if (size, crc) != (member.size, member.crc):
+        raise BadSequenceError(f"it fails its CRC check, so it is damaged. {_REMEDY}")
