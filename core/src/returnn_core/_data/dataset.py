@@ -37,6 +37,11 @@ class Dataset(ABC):
         return self.options.name
 
     @property
+    def target_keys(self) -> Sequence[str]:
+        """The keys that a model predicts, as opposed to its inputs. Dumps of the dataset tell the two apart."""
+        return [key for key in self.streams if key != "data"]
+
+    @property
     def skip_bad_seqs(self) -> int:
         return max([self.options.skip_bad_seqs, *(member.skip_bad_seqs for member in self.members)])
 

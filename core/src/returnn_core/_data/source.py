@@ -81,6 +81,8 @@ class Source(Protocol):
     - `sort_lengths() -> Array`: what orderings sort by; may be rough. Default: the lengths of `data` or the first key.
     - `read_padded(indices, keys, epoch) -> Batch`: the same as padding what `read` gives, only faster.
     - `close()`.
+
+    The attribute `target_keys` is optional too. Without it, all keys but `data` count as targets.
     """
 
     @property

@@ -33,6 +33,10 @@ class SourceDataset(Dataset):
         self._repeats_reported = options.unique_seq_tags or not hasattr(source, "tags")
         self._ordering = Ordering(options, self.corpus)
 
+    @property
+    def target_keys(self) -> Sequence[str]:
+        return getattr(self.source, "target_keys", super().target_keys)
+
     def plan(self, number: int) -> "SourceEpoch":
         return SourceEpoch(self, number, self._ordering.indices(number))
 
