@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from returnn_core_datasets_hdf.dataset import HDFDataset
+    from returnn_core_datasets_hdf.dataset_writer import HDFDatasetWriter
+    from returnn_core_datasets_hdf.simple_writer import SimpleHDFWriter
 
-__all__ = ["HDFDataset"]
+__all__ = ["HDFDataset", "HDFDatasetWriter", "SimpleHDFWriter"]
 
-_MODULES = {"HDFDataset": "dataset"}
+_MODULES = {"HDFDataset": "dataset", "HDFDatasetWriter": "dataset_writer", "SimpleHDFWriter": "simple_writer"}
 
 
 def __getattr__(name: str) -> Any:

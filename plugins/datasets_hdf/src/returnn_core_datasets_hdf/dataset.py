@@ -10,6 +10,7 @@ from returnn_core.kit import Array, Batch, FilePath, Indices, PackedStrings, cf,
 from returnn_core_datasets_hdf.column import Column, join
 from returnn_core_datasets_hdf.handles import H5_ERRORS, KnownFile, LoadLock, descriptors, open_arrays, open_hdf
 from returnn_core_datasets_hdf.joining import joint_streams, read_layouts
+from returnn_core_datasets_hdf.layout import INPUTS
 from returnn_core_datasets_hdf.strings import terminated_blocks
 from returnn_core_datasets_hdf.window import odd_window, stack_frames, widened
 
@@ -32,6 +33,7 @@ class HDFDataset:
         self.streams: dict[str, Stream] = joint_streams(layouts, allow_external_files)
         if self._window > 1 and layouts:
             self.streams["data"] = widened(self.streams.get("data"), self._window)
+        self.target_keys = [key for key in self.streams if layouts[0].keys[key].name != INPUTS]
         self._files = [layout.file for layout in layouts]
         self._columns = {key: Column(key, layouts) for key in self.streams}
         # The first column of each file's length table, which may be that of a dropped key.

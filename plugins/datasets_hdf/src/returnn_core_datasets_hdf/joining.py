@@ -10,9 +10,7 @@ from returnn_core.kit import FilePath, error_context, examples, log
 from returnn_core_datasets_hdf.handles import H5_ERRORS, open_hdf
 from returnn_core_datasets_hdf.layout import Layout, read_layout
 from returnn_core_datasets_hdf.storage import find_array
-from returnn_core_datasets_hdf.strings import read_strings
-
-NO_LABELS = ["dummy-label"]
+from returnn_core_datasets_hdf.strings import NO_LABELS, read_strings
 
 
 def read_layouts(paths: Iterable[FilePath], allow_external: bool) -> list[Layout]:

@@ -139,7 +139,7 @@ class _Inspection:
 
 
 def _checked_lengths(column: Array, name: str, rows: int) -> Array:
-    lengths = np.array(column, np.int32 if rows < 2**31 else np.int64)
+    lengths: Array = np.array(column, np.int32 if rows < 2**31 else np.int64)
     checked = lengths if column.dtype == lengths.dtype else column  # Conversion may wrap around.
     if len(checked) and (checked.min() < 0 or checked.max() > rows):
         position = int(np.argmax((checked < 0) | (checked > rows)))

@@ -1,8 +1,19 @@
 """What this distribution offers."""
 
 from returnn_core import hookimpl
+from returnn_core.hookspecs import Command
 
 
 @hookimpl
 def offer_datasets() -> dict[str, str]:
     return {"HDFDataset": "returnn_core_datasets_hdf.dataset:HDFDataset"}
+
+
+@hookimpl
+def offer_commands() -> dict[str, Command]:
+    return {"hdf-dump": Command("returnn_core_datasets_hdf.command:main", "store a dataset as an HDF file")}
+
+
+@hookimpl
+def offer_config_keys() -> list[str]:
+    return ["batching", "cache_size", "train"]

@@ -1,12 +1,14 @@
 """Tags and labels: the one place where stored bytes become text, and text becomes stored bytes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import h5py
 import numpy as np
 
 from returnn_core import UserError
 from returnn_core.kit import Array
+
+NO_LABELS = ["dummy-label"]
 
 _BLOCK = 1 << 14
 
@@ -50,6 +52,6 @@ def _encode(string: object, what: str) -> bytes:
     return encoded
 
 
-def fixed_width(encoded: list[bytes]) -> Array:
+def fixed_width(encoded: Sequence[bytes]) -> Array:
     """One byte wider than the longest, so that each string has its NUL."""
     return np.array(encoded, h5py.string_dtype("utf-8", max(map(len, encoded), default=0) + 1))

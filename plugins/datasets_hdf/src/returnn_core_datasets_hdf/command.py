@@ -1,0 +1,55 @@
+"""`returnn-core hdf-dump`: store one epoch of a dataset as an HDF file."""
+
+import math
+import os
+from typing import Any
+
+import h5py
+
+from returnn_core import Config, UserError, open_dataset
+from returnn_core.kit import command_parser, load_config, log, parse_with_overrides, require_file, start_log
+from returnn_core_datasets_hdf.dataset_writer import HDFDatasetWriter
+
+
+def main(arguments: list[str]) -> None:
+    parser = command_parser(
+        "hdf-dump",
+        "Store one epoch of a dataset, in that epoch's order, as a file for HDFDataset.\n"
+        "Any number of `++key value` pairs may follow; they win over the config.",
+        "dataset.config train.hdf --epoch 2 --end_seq 999",
+    )
+    parser.add_argument("source", metavar="CONFIG_OR_DATASET", help="a config that sets `train`, or a dataset as text")
+    parser.add_argument("out", metavar="OUT", help="the file to write; it may exist if it is empty")
+    parser.add_argument("--start_seq", type=int, default=0, metavar="N", help="the first position (default: 0)")
+    parser.add_argument("--end_seq", type=_position, default=math.inf, metavar="N", help="the last position, included")
+    parser.add_argument("--epoch", type=int, default=1, metavar="N", help="counts from 1 (default: 1)")
+    options, overrides = parse_with_overrides(parser, arguments)
+    if os.path.isfile(options.out) and os.path.getsize(options.out):
+        raise UserError(f"{options.out} exists and is not empty. Remove it, or choose another name.")
+
+    start_log()
+    is_config = _is_config(options.source)
+    config = load_config([options.source] if is_config else [], overrides)
+    spec = _train(config) if is_config else options.source
+    defaults = {"seq_ordering": batching} if (batching := config.typed_value("batching")) else {}
+    with HDFDatasetWriter(options.out) as writer, open_dataset(spec, name="train", defaults=defaults) as dataset:
+        writer.dump_from_dataset(dataset, options.epoch, options.start_seq, options.end_seq)
+    log.info("Wrote %s.", options.out)
+
+
+def _position(text: str) -> float:
+    return math.inf if text == "inf" else int(text)
+
+
+def _is_config(source: str) -> bool:
+    if os.path.isfile(source):
+        return not source.endswith((".hdf", ".h5", ".hdf5")) and not h5py.is_hdf5(require_file(source))
+    if not source.endswith("Dataset") and not any(mark in source for mark in "{:,"):
+        require_file(source)
+    return False
+
+
+def _train(config: Config) -> Any:
+    if (spec := config.typed_value("train")) is None:
+        raise UserError(f"{config.files[0]} does not set `train`. Add: train = {{'class': ..., ...}}")
+    return spec
