@@ -80,6 +80,7 @@ class Source(Protocol):
       Batches are then planned before anything is read.
     - `sort_lengths() -> Array`: what orderings sort by; may be rough. Default: the lengths of `data` or the first key.
     - `read_padded(indices, keys, epoch) -> Batch`: the same as padding what `read` gives, only faster.
+    - `keep(indices) -> Indices`: a last filter on each epoch's ordered corpus indices.
     - `close()`.
 
     The attribute `target_keys` is optional too. Without it, all keys but `data` count as targets.

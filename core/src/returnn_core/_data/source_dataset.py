@@ -38,7 +38,8 @@ class SourceDataset(Dataset):
         return getattr(self.source, "target_keys", super().target_keys)
 
     def plan(self, number: int) -> "SourceEpoch":
-        return SourceEpoch(self, number, self._ordering.indices(number))
+        indices = self._ordering.indices(number)
+        return SourceEpoch(self, number, self.source.keep(indices) if hasattr(self.source, "keep") else indices)
 
     def select(self, number: int, indices: Indices) -> "SourceEpoch":
         return SourceEpoch(self, number, indices)
