@@ -38,7 +38,8 @@ def speak(text: str, random: np.random.Generator) -> NDArray[np.float64]:
             gains += np.exp(-(((harmonics - voice * formant) / 130) ** 2))
         sounds.append(gains @ np.sin(2 * np.pi * np.outer(harmonics, time)) * np.hanning(len(time)) ** 0.5)
     samples = np.concatenate(sounds)
-    return 0.8 * samples / np.abs(samples).max() + random.normal(0, 0.04, len(samples))
+    peak = float(np.abs(samples).max())
+    return random.normal(0.8 * samples / peak, 0.04, len(samples))
 
 
 def write_corpus(folder: Path) -> None:

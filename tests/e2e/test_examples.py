@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import soundfile
+
 from support import ROOT, recordings, run_cli
 
 DIGITS = ROOT / "examples" / "spoken_digits"

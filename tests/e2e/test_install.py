@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from support import CONFORMANCE_FILES, ROOT, Environment
 
 TRAINING = ROOT / "tests" / "conformance" / "engine" / "public" / "cases" / "train-ctc-oggzip" / "config.py"
@@ -61,7 +62,8 @@ def test_core_and_hdf_alone(tmp_path, clone):
     script = f"""
 import importlib.util
 from returnn_core import CachedFile, open_dataset
-with open_dataset({{"class": "HDFDataset", "files": [CachedFile({str(CONFORMANCE_FILES / "dense.hdf")!r})] * 2}}) as dataset:
+file = CachedFile({str(CONFORMANCE_FILES / "dense.hdf")!r})
+with open_dataset({{"class": "HDFDataset", "files": [file, file]}}) as dataset:
     print(next(iter(dataset.epoch(1))).data["data"].shape[1], importlib.util.find_spec("torch"))
 """
     result = environment.run("python", "-c", script)

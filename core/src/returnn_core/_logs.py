@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable
+from typing import Any, TextIO
 
 from returnn_core._errors import UserError
 
@@ -12,6 +13,16 @@ log = logging.getLogger("returnn_core")
 # The logging level of each `log_verbosity` from 0 to 5. Warnings always show.
 VERBOSITY_LEVELS = (logging.WARNING, 28, 25, logging.INFO, 15, logging.DEBUG)
 
+open_bars: list[Any] = []  # The progress bars on the terminal, which a log line must not be printed into.
+
+
+class _Console(logging.StreamHandler[TextIO]):
+    def emit(self, record: logging.LogRecord) -> None:
+        if bars := open_bars[:]:
+            bars[0].write(self.format(record), file=self.stream)
+        else:
+            super().emit(record)
+
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -19,11 +30,11 @@ class _Formatter(logging.Formatter):
         return prefix + super().format(record)
 
 
-def start_log(files: Iterable[str] = (), verbosity: int = 3) -> None:
-    """Send the log to standard output and append it to `files`, in place of wherever it went before."""
+def start_log(files: Iterable[str] = (), verbosity: int = 3, console: TextIO | None = None) -> None:
+    """Send the log to `console` (standard output) and append it to `files`, in place of wherever it went before."""
     if not 0 <= verbosity < len(VERBOSITY_LEVELS):
         raise UserError(f"log_verbosity is {verbosity}. Use a number from 0 to 5.")
-    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
+    handlers: list[logging.Handler] = [_Console(console or sys.stdout)]
     handlers += [_open_log_file(path) for path in files if path != "stdout"]
     for old in log.handlers[:]:
         log.removeHandler(old)
@@ -35,9 +46,9 @@ def start_log(files: Iterable[str] = (), verbosity: int = 3) -> None:
     log.propagate = False
 
 
-def log_to_files(message: str) -> None:
+def log_to_files(message: str, level: int = logging.ERROR) -> None:
     """Record in the log files what the terminal gets another way, such as the error that ends a run."""
-    record = log.makeRecord(log.name, logging.ERROR, "", 0, "%s", (message,), None)
+    record = log.makeRecord(log.name, level, "", 0, "%s", (message,), None)
     for handler in log.handlers:
         if isinstance(handler, logging.FileHandler):
             handler.handle(record)

@@ -29,6 +29,7 @@ from returnn_core._files.text import FilePath, decode_text, read_bytes, read_tex
 from returnn_core._logs import VERBOSITY_LEVELS, log, start_log
 from returnn_core._plugins.install_hints import install_hint
 from returnn_core._plugins.registry import get_registry
+from returnn_core._progress import Progress
 from returnn_core._tensor.behavior import behavior_version
 from returnn_core._tensor.run_context import current_run_context, run_context_ctx, set_run_context
 from returnn_core._tensor.tensor import NotSpecified
@@ -55,6 +56,7 @@ __all__ = [
     "NotSpecified",
     "Ordering",
     "PackedStrings",
+    "Progress",
     "Ranks",
     "SkipBudget",
     "SourceDataset",

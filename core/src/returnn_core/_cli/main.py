@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from returnn_core._errors import UserError, suggest
-from returnn_core._logs import log_to_files
+from returnn_core._logs import log_to_files, start_log
 from returnn_core._plugins.registry import get_registry
 
 
@@ -20,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     faulthandler.enable(sys.__stderr__ or sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A tag that the locale cannot spell must not end a run.
+    start_log(console=sys.stderr)  # Standard output is for results, unless the command decides otherwise.
     try:
         status: int | None = _dispatch(arguments)
         sys.stdout.flush()

@@ -1,0 +1,1 @@
+"""KaldiDataset: Kaldi data directories for returnn-core."""
