@@ -5,6 +5,7 @@ a file is wrong. The tests compare this parser with it.
 """
 
 import ast
+import math
 import os
 import re
 import warnings
@@ -19,7 +20,8 @@ _STRING = r"""[uUbBrR]{0,2}(?:'''(?:[^\\]|\\.)*?'''|\"\"\"(?:[^\\]|\\.)*?\"\"\"
                            |'(?!'')[^'\\\n]*+(?:\\.[^'\\\n]*+)*+'|"(?!"")[^"\\\n]*+(?:\\.[^"\\\n]*+)*+")"""
 _WORD = r"[-+]?(?:[0-9.][0-9_.]*[eE][-+])?[\w.]+"
 _TOKEN = re.compile(rf"(?:\s+|\#[^\n]*)*+(?:(?P<string>{_STRING})|(?P<word>{_WORD})|(?P<mark>.|\Z))", re.S | re.X)
-_CONSTANTS = {"None": None, "True": True, "False": False}
+_CONSTANTS = {"None": None, "True": True, "False": False, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+_FLOAT_CALL = re.compile(r"""(-?)float\((['"])([-+]?(?:inf|nan))\2\)""")  # How programs write these scores.
 _FLOAT = re.compile(r"[-+]?(?:[0-9_]*\.[0-9_]*(?:[eE][-+]?[0-9_]+)?|[0-9_]+[eE][-+]?[0-9_]+)")
 
 
@@ -129,6 +131,10 @@ class _Parser:
 
     def scalar(self) -> Any:
         token = self.token
+        if call := token.endswith("float") and _FLOAT_CALL.match(self.text, self.match.start("word")):
+            self.matches = _TOKEN.finditer(self.text, call.end())
+            self.advance()
+            return -float(call[3]) if call[1] else float(call[3])
         try:
             value = _CONSTANTS[token] if token in _CONSTANTS else _number(token)
         except ValueError:
