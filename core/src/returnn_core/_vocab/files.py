@@ -1,6 +1,7 @@
 """Vocabulary files: a pickled dict, a dict literal, or one label per line."""
 
 import re
+import reprlib
 from typing import Any
 
 from returnn_core._errors import UserError
@@ -24,7 +25,7 @@ def read_vocab_file(path: FilePath) -> dict[str, int]:
 def _ids_from_lines(lines: list[str], name: str) -> dict[str, int]:
     labels = [line.strip(" \t") for line in lines]
     # Among characters, a line with one space is the space character. Among words it is a blank line.
-    if 2 * sum(len(label) == 1 for label in labels) > sum(map(bool, labels)) and " " in lines:
+    if " " in lines and _mostly_characters(labels):
         labels[lines.index(" ")] = " "
     while labels and not labels[-1]:
         labels.pop()
@@ -39,14 +40,18 @@ def _ids_from_lines(lines: list[str], name: str) -> dict[str, int]:
     return ids
 
 
+def _mostly_characters(labels: list[str]) -> bool:
+    ordinary = [label for label in labels if label and not re.fullmatch(r"\[.+\]|<.+>|UNK", label)]
+    return 2 * sum(len(label) == 1 for label in ordinary) > len(ordinary)
+
+
 def check_ids(ids: Any, name: str, text: str = "") -> dict[str, int]:
     if not isinstance(ids, dict) or not ids:
         raise UserError(f"{name} holds no labels. Write one label per line, or a dict {{'label': id, ...}}.")
     for label, index in ids.items():
         if not isinstance(label, str) or type(index) is not int or index < 0:
-            raise UserError(
-                f"{_place(name, text, label)}: found {label!r}: {index!r}. Map each label to a whole number."
-            )
+            found = f"{reprlib.repr(label)}: {reprlib.repr(index)}"
+            raise UserError(f"{_place(name, text, label)}: found {found}. Map each label to a whole number.")
     used = set(ids.values())
     if (gap := next((index for index in range(len(used)) if index not in used), None)) is not None:
         after = min((label for label in ids if ids[label] > gap), key=ids.__getitem__)
@@ -58,6 +63,6 @@ def check_ids(ids: Any, name: str, text: str = "") -> dict[str, int]:
 
 
 def _place(name: str, text: str, label: object) -> str:
-    match = re.search(rf"""(['"]){re.escape(str(label))}\1\s*:""", text)
+    match = re.search(rf"""(['"]){re.escape(label)}\1\s*:""", text) if isinstance(label, str) else None
     line = text.count("\n", 0, match.start()) + 1 if match else 0
     return f"{name}, line {line}" if line else name

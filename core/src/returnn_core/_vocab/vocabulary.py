@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from returnn_core._errors import UserError, check_options, suggest
 from returnn_core._files.literal import read_literal
 from returnn_core._files.text import FilePath
+from returnn_core._logs import log
 from returnn_core._plugins.registry import get_registry
 from returnn_core._vocab.files import check_ids, read_vocab_file
 
@@ -22,7 +24,6 @@ _SPECIAL = ("unknown_label", "bos_label", "eos_label", "pad_label", "control_sym
 class Vocabulary:
     """Turns text into ids. Subclasses override `split`, or `encode` if they do not work by looking up labels."""
 
-    default_unknown_label: str | None = "UNK"
     separator = " "
     is_random = False  # Whether `encode` draws from its generator.
 
@@ -39,11 +40,11 @@ class Vocabulary:
         special_symbols_via_file: FilePath | None = None,
         num_labels: int | None = None,
         seq_postfix: Sequence[int] | None = None,
-        labels: Sequence[str] | Callable[[], Sequence[str]] | None = None,
+        labels: Sequence[str] | Mapping[str, int] | Callable[[], Sequence[str]] | None = None,
         single_whitespace_split: bool = False,
     ) -> None:
         self.vocab_file, self.single_whitespace_split = vocab_file, single_whitespace_split
-        self._origin = str(vocab_file or "the list of labels")
+        self._origin = str(vocab_file) if labels is None else "the list of labels"
         self.vocab = self._read_ids(vocab_file, labels)
         by_id = {index: label for label, index in sorted(self.vocab.items())}  # Of two labels, the later one stays.
         self.labels = [by_id[index] for index in range(len(by_id))]
@@ -52,17 +53,17 @@ class Vocabulary:
             raise UserError(f"num_labels is {num_labels}, but {self._origin} has {self.num_labels}. Correct it.")
 
         special = _read_special_symbols(special_symbols_via_file)
-        given = (unknown_label, bos_label, eos_label, pad_label, control_symbols, user_defined_symbols)
-        special |= {name: value for name, value in zip(_SPECIAL, given, strict=True) if value not in (None, _UNSET)}
-        unknown = None if unknown_label is None else special.get("unknown_label", self.default_unknown_label)
-        self.unknown_label_id = self._special_id("unknown_label", unknown)
+        if unknown_label is _UNSET:
+            unknown_label = special.get("unknown_label", "UNK")
+        self.unknown_label_id = self._special_id("unknown_label", unknown_label)
         self.unknown_label = None if self.unknown_label_id is None else self.labels[self.unknown_label_id]
-        self.bos_label_id = self._special_id("bos_label", special.get("bos_label"))
-        self.eos_label_id = self._special_id("eos_label", special.get("eos_label"))
-        self.pad_label_id = self._special_id("pad_label", special.get("pad_label"))
+        self.bos_label_id, self.eos_label_id, self.pad_label_id = (
+            self._special_id(option, special.get(option) if label is None else label)
+            for option, label in (("bos_label", bos_label), ("eos_label", eos_label), ("pad_label", pad_label))
+        )
         self.control_symbol_ids, self.user_defined_symbol_ids = (
-            {name: self._special_id(option, label) for name, label in (special.get(option) or {}).items()}
-            for option in ("control_symbols", "user_defined_symbols")
+            self._named_ids(option, special.get(option)) | self._named_ids(option, named)
+            for option, named in (("control_symbols", control_symbols), ("user_defined_symbols", user_defined_symbols))
         )
         if not isinstance(seq_postfix, list | tuple | None) or not all(
             isinstance(index, numbers.Integral) for index in seq_postfix or ()
@@ -125,10 +126,14 @@ class Vocabulary:
         return f"<{type(self).__name__} with {self.num_labels} labels from {self._origin}>"
 
     def _read_ids(self, vocab_file: FilePath | None, labels: Any) -> dict[str, int]:
-        if (vocab_file is None) == (labels is None):
-            raise UserError("A vocabulary needs either vocab_file or labels. Give exactly one of them.")
-        if vocab_file is not None:
+        if labels is None:
+            if vocab_file is None:
+                raise UserError("A vocabulary needs either vocab_file or labels. Give one of them.")
             return read_vocab_file(vocab_file)
+        if vocab_file is not None:
+            log.warning("A vocabulary has both labels and vocab_file, so %s is not read.", vocab_file)
+        if isinstance(labels, Mapping):
+            return check_ids(dict(labels), "labels")
         listed = list(labels() if callable(labels) else labels)
         ids = {label: index for index, label in enumerate(listed)}
         for index, label in enumerate(listed):
@@ -136,8 +141,13 @@ class Vocabulary:
                 raise UserError(f"labels has {label!r} at both {index} and {ids[label]}. Remove one.")
         return check_ids(ids, "labels")
 
+    def _named_ids(self, option: str, named: Mapping[str, str | int] | None) -> dict[str, int | None]:
+        if not isinstance(named, Mapping | None):
+            raise UserError(f"{option} is {named!r:.80}. Use a dict from a name to a label or an id.")
+        return {name: self._special_id(option, label) for name, label in (named or {}).items()}
+
     def _special_id(self, option: str, label: str | int | None) -> int | None:
-        if label is None:
+        if label is None or label == -1:  # SentencePiece writes -1 for "none".
             return None
         if isinstance(label, numbers.Integral) and 0 <= int(label) < self.num_labels:
             return int(label)
@@ -148,17 +158,17 @@ class Vocabulary:
         raise UserError(f"{option} is {label!r}, which is not in {self._origin}. Name another label, or None.{hint}")
 
     @cached_property
-    def _labels_with_spaces(self) -> list[str]:
-        return [label for label in self.labels if " " in label]
+    def _most_spaces_in_a_label(self) -> int:
+        return max(label.count(" ") for label in self.labels)
 
     def _split_at_single_spaces(self, text: str) -> list[str]:
-        pieces, start = [], 0
-        while start < len(text):
-            end = text.find(" ", start)
-            candidates = [text[start:] if end < 0 else text[start:end]]
-            candidates += [label for label in self._labels_with_spaces if f"{text} ".startswith(f"{label} ", start)]
-            pieces.append(min(candidates, key=lambda label: self.vocab.get(label, self.num_labels)))
-            start += len(pieces[-1]) + 1
+        words, pieces, start = text.split(" "), [], 0
+        while start < len(words):
+            candidates = accumulate(words[start : start + self._most_spaces_in_a_label + 1], "{} {}".format)
+            piece = min(candidates, key=lambda label: self.vocab.get(label, self.num_labels))
+            if piece or piece in self.vocab:
+                pieces.append(piece)
+            start += piece.count(" ") + 1
         return pieces
 
 

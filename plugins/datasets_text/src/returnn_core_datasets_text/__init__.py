@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from returnn_core_datasets_text.bpe import BytePairEncoding
+    from returnn_core_datasets_text.sampling_bpe import SamplingBytePairEncoding
+    from returnn_core_datasets_text.sentence_pieces import SentencePieces
 
-__all__ = ["BytePairEncoding"]
+__all__ = ["BytePairEncoding", "SamplingBytePairEncoding", "SentencePieces"]
 
-_MODULES = {"BytePairEncoding": "bpe"}
+_MODULES = {"BytePairEncoding": "bpe", "SamplingBytePairEncoding": "sampling_bpe", "SentencePieces": "sentence_pieces"}
 
 
 def __getattr__(name: str) -> Any:

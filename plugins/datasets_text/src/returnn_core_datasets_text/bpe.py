@@ -3,17 +3,19 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from returnn_core import UserError, Vocabulary
 from returnn_core.kit import FilePath, read_text
+from returnn_core_datasets_text.lattice import Speller
+from returnn_core_datasets_text.word_cache import WordCache
 
 MAX_MERGE_FILE_BYTES = 256 << 20
 _CACHED_WORDS = 1 << 18
-_CACHED_WORD_LENGTH = 64
 _END = "</w>"
 _JOINER = "@@"
 
@@ -31,27 +33,25 @@ class BytePairEncoding(Vocabulary):
         self._glued_end, self._ranks = _read_merges(bpe_file)
         self._halves = {left + right: (left, right) for left, right in reversed(self._ranks)}  # The best merge stays.
         self._listed = frozenset(self.labels)
-        self._cache: dict[str, list[str]] = {}
+        self._pieces = WordCache(self._split_word, _CACHED_WORDS)
 
     def split(self, text: str, random_state: np.random.RandomState) -> Iterable[str]:
-        words = text.split()
-        whole = _category_positions(words) if "$" in text else ()
-        cache = self._cache
-        pieces: list[str] = []
-        for position, word in enumerate(words):
-            pieces += [word] if position in whole else cache.get(word) or self._split_and_remember(word)
-        return pieces
+        words, pieces = text.split(), self._pieces
+        if "$" not in text:
+            return chain.from_iterable(map(pieces.__getitem__, words))
+        whole = _category_positions(words)
+        return chain.from_iterable([word] if position in whole else pieces[word] for position, word in enumerate(words))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cache": {}}
+    def segmentations(self, word: str) -> Iterator[list[str]]:
+        """Every way to write `word` with the labels, whatever the merges say."""
+        return self._speller.spellings(word)
 
-    def _split_and_remember(self, word: str) -> list[str]:
-        pieces = list(self._listed_pieces(self._merge(word)))
-        if len(word) <= _CACHED_WORD_LENGTH:
-            if len(self._cache) >= _CACHED_WORDS:
-                self._cache.clear()  # Frequent words are back at once, and threads need no lock for this.
-            self._cache[word] = pieces
-        return pieces
+    @cached_property
+    def _speller(self) -> Speller:
+        return Speller(self.labels, _JOINER)
+
+    def _split_word(self, word: str) -> list[str]:
+        return list(self._listed_pieces(self._merge(word)))
 
     def _merge(self, word: str) -> list[str]:
         symbols = [*word[:-1], word[-1] + _END] if self._glued_end else [*word, _END]

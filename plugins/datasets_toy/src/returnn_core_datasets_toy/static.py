@@ -1,0 +1,63 @@
+"""StaticDataset: sequences that are given in the config. A plain `Source`, to which the core adds the ordering."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from returnn_core import EpochContext, Seq, Stream, UserError
+from returnn_core.kit import Array, Indices, suggest
+
+
+class StaticDataset:
+    def __init__(
+        self,
+        data: Sequence[Mapping[str, Any]],
+        target_list: Sequence[str] | None = None,  # Has no effect: every key is delivered.
+        input_dim: int | None = None,
+        output_dim: int | Mapping[str, int | Sequence[int]] | None = None,
+    ) -> None:
+        if not isinstance(data, Sequence) or not data or not all(isinstance(seq, Mapping) and seq for seq in data):
+            raise UserError("data has to be a list of one or more dicts from key to array.")
+        self._seqs = [{key: np.asarray(value) for key, value in seq.items()} for seq in data]
+        first = self._seqs[0]
+        dims = dict(output_dim) if isinstance(output_dim, Mapping) else {"classes": output_dim} if output_dim else {}
+        if input_dim:
+            dims.setdefault("data", input_dim)
+        for key in sorted({*dims, *(target_list or ())} - first.keys()):
+            raise UserError(f"The options name the key {key!r}, which the data does not have. {suggest(key, first)}")
+        self.streams = {key: _describe(key, array, dims.get(key)) for key, array in first.items()}
+        for index, seq in enumerate(self._seqs):
+            if _layout(seq) != _layout(first):
+                raise UserError(f"data[{index}] has {_layout(seq)}, but data[0] has {_layout(first)}. Make them alike.")
+
+    def __len__(self) -> int:
+        return len(self._seqs)
+
+    def read(self, indices: Indices, epoch: EpochContext) -> list[Seq]:
+        # `astype` copies, so whoever changes an array in place does not change the next epoch.
+        return [
+            Seq(f"seq-{index}", {key: self._seqs[index][key].astype(s.dtype) for key, s in self.streams.items()})
+            for index in indices.tolist()
+        ]
+
+    # The rest is optional. It lets the core filter, sort and plan batches without reading.
+
+    def tags(self) -> list[str]:
+        return [f"seq-{index}" for index in range(len(self))]
+
+    def lengths(self) -> dict[str, Array]:
+        return {key: np.array([len(seq[key]) for seq in self._seqs]) for key in self.streams}
+
+
+def _describe(key: str, array: Array, declared: int | Sequence[int] | None) -> Stream:
+    if array.ndim == 0 or array.dtype.kind not in "biuf":
+        raise UserError(f"data[0][{key!r}] is {array!r:.60}. Use an array of numbers with time as its first axis.")
+    dim, ndim = declared if isinstance(declared, Sequence) else (declared, array.ndim)
+    if ndim != array.ndim or (ndim > 1 and dim not in (None, array.shape[-1])):
+        raise UserError(f"{key!r} is declared as {(dim, ndim)}, but has the shape {array.shape}. Correct (dim, ndim).")
+    return Stream(array.dtype, sparse=True, dim=dim) if ndim == 1 else Stream(array.dtype, array.shape[1:])
+
+
+def _layout(seq: Mapping[str, Array]) -> dict[str, tuple[str | int, ...]]:
+    return {key: ("time", *array.shape[1:]) if array.ndim else () for key, array in seq.items()}
