@@ -1,5 +1,6 @@
 """HDFDataset: sequences stored one after another in HDF5 files."""
 
+import io
 import os
 from collections.abc import Collection, Iterable, Mapping
 
@@ -52,7 +53,7 @@ class HDFDataset:
         if self._tags is None:
             with self._lock():
                 if self._tags is None:
-                    self._tags = PackedStrings(b"".join(block for file in self._files for block in _tag_blocks(file)))
+                    self._tags = _read_tags(self._files)
         return self._tags
 
     def lengths(self) -> Mapping[str, Array]:
@@ -112,10 +113,13 @@ def _paths(files: Iterable[FilePath] | FilePath) -> list[FilePath]:
     return paths
 
 
-def _tag_blocks(file: KnownFile) -> list[bytes]:
-    file.check_unchanged()
-    try:
-        with open_hdf(file.path) as root:
-            return list(terminated_blocks(root["seqTags"]))
-    except H5_ERRORS as error:
-        raise UserError(f"{file.path}: cannot read 'seqTags' ({error}). Copy or write the file again.") from None
+def _read_tags(files: Iterable[KnownFile]) -> PackedStrings:
+    joined = io.BytesIO()  # Grows in place and hands over its buffer, where joining blocks would need twice the memory.
+    for file in files:
+        file.check_unchanged()
+        try:
+            with open_hdf(file.path) as root:
+                joined.writelines(terminated_blocks(root["seqTags"]))
+        except H5_ERRORS as error:
+            raise UserError(f"{file.path}: cannot read 'seqTags' ({error}). Copy or write the file again.") from None
+    return PackedStrings(joined.getvalue())

@@ -71,7 +71,7 @@ def _chunk_addresses(array: h5py.Dataset) -> Array | None:
 
 
 def _bytes_of(out: Array) -> memoryview:
-    return out.data.cast("B")
+    return out.reshape(-1).view(np.uint8).data
 
 
 def _read_chunks(file: Descriptor, buffer: memoryview, addresses: list[int], size: int, skip: int = 0) -> None:

@@ -10,12 +10,16 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import h5py
 
 from returnn_core import UserError
-from returnn_core.kit import FilePath, log, require_file
+from returnn_core.kit import Array, FilePath, log, require_file
 
 T = TypeVar("T")
 
 # What h5py raises for a damaged file depends on where the library notices it.
 H5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
+_LOCKING_CLASH = (
+    "Other code in this process has {} open with file locking, and HDF5 allows one setting per file. "
+    "Close it there, or open it with locking=False."
+)
 
 
 def open_hdf(path: str) -> h5py.File:
@@ -37,17 +41,17 @@ def open_hdf(path: str) -> h5py.File:
 
 
 def _open_unlocked(path: str) -> h5py.File:
-    try:
-        return h5py.File(path, "r", locking=False)
-    except OSError as error:
-        if "locking" not in str(error):
-            raise
-    log.warning(
-        "Other code in this process has %s open with file locking, and HDF5 allows one setting per file. "
-        "Reading it with locking too. To avoid that, close it there, or open it with locking=False.",
-        path,
-    )
-    return h5py.File(path, "r")
+    for locking in (False, None, True):
+        try:
+            root = h5py.File(path, "r", driver="sec2", locking=locking)
+        except OSError as error:
+            if "file locking" not in str(error):
+                raise
+            continue
+        if locking is not False:
+            log.warning(_LOCKING_CLASH.format("%s"), path)
+        return root
+    raise UserError(_LOCKING_CLASH.format(path))
 
 
 class KnownFile(NamedTuple):
@@ -105,7 +109,13 @@ class OpenArrays:
 
     def __init__(self, file: KnownFile) -> None:
         self.root = open_hdf(file.path)
+        self._file, self._descriptor = file, self.root.id.get_vfd_handle()
         self._arrays: dict[str, h5py.Dataset] = {}
+
+    def read_into(self, out: Array, name: str, start: int) -> None:
+        out[...] = self.array(name)[start : start + len(out)]
+        if os.fstat(self._descriptor).st_size < self._file.size:  # HDF5 reads zeros beyond the end.
+            raise self._file.changed()
 
     def array(self, name: str) -> h5py.Dataset:
         if name not in self._arrays:

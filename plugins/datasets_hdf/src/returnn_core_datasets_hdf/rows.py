@@ -28,7 +28,7 @@ class Rows:
         if direct := self._direct or self._count_reads(1):
             direct.read_into(out, start, descriptors.get(self.file))
         else:
-            out[...] = self._array()[start : start + len(out)]
+            open_arrays.get(self.file).read_into(out, self.name, start)
 
     def read_all_into(self, out: Array) -> None:
         if not out.size:
