@@ -30,7 +30,7 @@ from returnn_core._logs import VERBOSITY_LEVELS, log, start_log
 from returnn_core._plugins.install_hints import install_hint
 from returnn_core._plugins.registry import get_registry
 from returnn_core._progress import Progress
-from returnn_core._tensor.behavior import behavior_version
+from returnn_core._tensor.behavior import behavior_version, set_default_behavior_version
 from returnn_core._tensor.run_context import current_run_context, run_context_ctx, set_run_context
 from returnn_core._tensor.tensor import NotSpecified
 from returnn_core._vocab.characters import CharacterTargets, Utf8ByteTargets
@@ -97,6 +97,7 @@ __all__ = [
     "replace_cached_files",
     "require_file",
     "run_context_ctx",
+    "set_default_behavior_version",
     "set_global_config",
     "set_run_context",
     "start_log",

@@ -26,6 +26,7 @@ class Dataset(ABC):
     streams: Mapping[str, Stream]
     corpus: Corpus | None = None  # Set it if the sequences are the same in every epoch, and implement `select`.
     reopen: Callable[[], Dataset] | None = None  # Set by `open_dataset`; this is what gets pickled.
+    spec: Mapping[str, Any] = {}  # Set by `open_dataset`: the dataset dict, as the rewriters left it.
 
     def __init__(self, options: DatasetOptions) -> None:
         self.options = options

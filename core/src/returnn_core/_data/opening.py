@@ -40,7 +40,7 @@ def open_dataset(
         # The dataset's own resources close first, while the files that rewriters hold for it are still there.
         held.enter_context(dataset.resources.pop_all())
         dataset.resources.enter_context(held.pop_all())
-    dataset.reopen = reopen
+    dataset.reopen, dataset.spec = reopen, given
     return dataset
 
 
