@@ -58,7 +58,7 @@ class RandomPermute:
         return audio
 
     def _draw(self, name: str, random_state: np.random.RandomState) -> float:
-        return random_state.uniform(self._options[f"rnd_{name}_lower"], self._options[f"rnd_{name}_upper"])
+        return float(random_state.uniform(self._options[f"rnd_{name}_lower"], self._options[f"rnd_{name}_upper"]))
 
     def _zoom(self, audio: Array, rate: int, factor: float) -> Array:
         from scipy import ndimage
@@ -69,12 +69,12 @@ class RandomPermute:
 
 
 def _stretch(audio: Array, rate: int, factor: float) -> Array:
-    import librosa
+    from librosa.effects import time_stretch
 
-    return np.asarray(librosa.effects.time_stretch(audio.T, rate=factor)).T
+    return np.asarray(time_stretch(audio.T, rate=factor)).T
 
 
 def _shift_pitch(audio: Array, rate: int, semitones: float) -> Array:
-    import librosa
+    from librosa.effects import pitch_shift
 
-    return np.asarray(librosa.effects.pitch_shift(audio.T, sr=rate, n_steps=semitones)).T
+    return np.asarray(pitch_shift(audio.T, sr=rate, n_steps=semitones)).T

@@ -77,7 +77,7 @@ class OggZipDataset:
     def sort_lengths(self) -> Array:
         """In units of 10 ms, rounded down as RETURNN does: 0.29 s gives 28."""
         durations = np.concatenate([archive.index.durations for archive in self._archives])
-        return (durations[self._entries] * 100).astype(np.int64)
+        return np.asarray(durations[self._entries] * 100, np.int64)
 
     def read(self, indices: Indices, epoch: EpochContext) -> list[Seq]:
         entries = self._entries[indices]

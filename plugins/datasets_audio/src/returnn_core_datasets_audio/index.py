@@ -175,8 +175,8 @@ def _row(entry: Any) -> Row:
     for key in ("text", "duration"):
         if key not in entry:
             raise ValueError(f"{key!r} is missing. Add it, or correct its spelling.")
-    text, duration, file, tag = (entry.get(key) for key in _FIELDS)
-    if type(duration) not in (int, float) or not 0 <= duration < MAX_DURATION:
+    text, duration, file, tag = map(entry.get, _FIELDS)
+    if not isinstance(duration, int | float) or isinstance(duration, bool) or not 0 <= duration < MAX_DURATION:
         raise ValueError(f"the duration is {duration!r:.40}. Give the seconds, as a number that is 0 or more.")
     if not isinstance(text, str) or not isinstance(file, str | None) or not isinstance(tag, str | None):
         raise ValueError("'text', 'file' and 'seq_name' have to be strings. Put them in quotes.")

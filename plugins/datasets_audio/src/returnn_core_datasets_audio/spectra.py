@@ -98,6 +98,7 @@ def _spectra(frames: Array, window_size: int) -> Iterator[Array]:
     size = frames.shape[1]
     window, rows = _hann_window(window_size, size, frames.dtype.name), max(1, _BLOCK_SAMPLES // size)
     for first in range(0, len(frames), rows):
+        # Without a `norm`, NumPy computes in float64 whatever it is given.
         yield np.fft.rfft(frames[first : first + rows] * window, norm="forward")
 
 

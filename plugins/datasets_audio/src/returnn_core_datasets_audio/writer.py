@@ -28,6 +28,7 @@ class OggZipWriter:
     """A context manager. The archive appears under its name, replacing any file there, if the block succeeds.
 
     Further keywords of the `add` methods, such as `speaker_name`, become fields of the entry in the index.
+    `duration` replaces the measured one.
     """
 
     def __init__(self, path: FilePath) -> None:
@@ -59,34 +60,37 @@ class OggZipWriter:
         with error_context(f"{self._path}, sequence {tag!r}"):
             frames = _checked_samples(samples)
             content = _encode(frames, sample_rate, os.path.splitext(file)[1])
-            self._store({"text": text, **fields, "file": file}, tag, len(frames) / sample_rate, content)
+            self._store(tag, text, fields | {"file": file}, len(frames) / sample_rate, content)
 
     def add_encoded(self, tag: str, text: str, content: bytes, *, file: str, **fields: Any) -> None:
         """Store the content of an audio file as it is, under the name `file`. It is decoded once, as a check."""
         with error_context(f"{self._path}, sequence {tag!r}"):
-            samples, rate = decode(content, "float32")
-            self._store({"text": text, **fields, "file": file}, tag, len(samples) / rate, content)
+            samples, rate = decode(bytes(content), "float32")
+            self._store(tag, text, fields | {"file": file}, len(samples) / rate, content)
 
     def add_text(self, tag: str, text: str, duration: float = 0.0, **fields: Any) -> None:
         """An entry without audio, for datasets with `audio=None`."""
         with error_context(f"{self._path}, sequence {tag!r}"):
-            self._store({"text": text, **fields}, tag, duration, None)
+            self._store(tag, text, fields, duration, None)
 
-    def _store(self, entry: dict[str, Any], tag: str, duration: float, content: bytes | None) -> None:
+    def _store(self, tag: str, text: str, fields: dict[str, Any], seconds: float, content: bytes | None) -> None:
         if self._open is None:
             raise UserError("the writer is not open. Use it as: with OggZipWriter(path) as writer: ...")
-        if "seq_name" in entry or "duration" in entry:
-            raise UserError("seq_name and duration come from the tag and the audio. Leave them out.")
-        line = entry_line({**entry, "seq_name": tag, "duration": float(duration)})
-        if tag in self._lines:
-            raise UserError("this tag is in the archive already. Give each sequence a tag of its own.")
+        if not tag or tag in self._lines or "seq_name" in fields:
+            raise UserError("the tag is empty or taken, or seq_name competes with it. Give each sequence one new tag.")
+        duration = seconds if fields.get("duration") is None else fields["duration"]
+        line = entry_line({"text": text, **fields, "seq_name": tag, "duration": duration})
         if content is not None:
-            file = entry["file"]
-            if file in self._files or {"", ".", ".."} & set(file.replace("\\", "/").split("/")):
-                raise UserError(f"the file name {file!r} is taken, or is not a plain relative path. Choose another.")
-            self._open.writestr(_member(f"{self._name}/{file}", zipfile.ZIP_STORED), content)
-            self._files.add(file)
+            self._write_audio(self._open, fields["file"], content)
         self._lines[tag] = line
+
+    def _write_audio(self, archive: zipfile.ZipFile, file: str, content: bytes) -> None:
+        if file in self._files or {"", ".", ".."} & set(file.replace("\\", "/").split("/")):
+            raise UserError(f"the file name {file!r} is taken, or is not a plain relative path. Choose another.")
+        if (folder := file[: file.rfind("/") + 1]) and folder not in self._files:
+            archive.mkdir(f"{self._name}/{folder}", 0o755)
+        archive.writestr(_member(f"{self._name}/{file}", zipfile.ZIP_STORED), content)
+        self._files |= {folder, file}
 
     @contextmanager
     def _archive(self) -> Iterator[zipfile.ZipFile]:

@@ -1,0 +1,1 @@
+"""Commands that build archives, and the readers of their inputs."""

@@ -1,0 +1,26 @@
+"""What both commands do alike."""
+
+import argparse
+import os
+
+from returnn_core import UserError
+from returnn_core.kit import Array, error_context, read_bytes
+from returnn_core_datasets_audio.decoding import decode
+from returnn_core_datasets_audio.writer import OggZipWriter
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", required=True, metavar="NAME.zip", help="the archive to write")
+    parser.add_argument("--force", action="store_true", help="replace the archive if it exists")
+
+
+def output_writer(options: argparse.Namespace) -> OggZipWriter:
+    if os.path.isfile(options.output) and os.path.getsize(options.output) and not options.force:
+        raise UserError(f"{options.output} exists. Choose another name, or replace it with --force.")
+    return OggZipWriter(options.output)
+
+
+def load_recording(path: str) -> tuple[Array, int]:
+    content = read_bytes(path)
+    with error_context(path):
+        return decode(content, "float32")
