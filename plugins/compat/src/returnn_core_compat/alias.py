@@ -24,13 +24,18 @@ _KNOWN_MODULES = {name.rsplit(".", depth)[0] for name in (*MODULES, *PACKAGES) f
 def install() -> None:
     """Make `import returnn...` resolve to returnn-core in this process. An installed RETURNN is left untouched."""
     loaded = sys.modules.get("returnn")
-    if loaded is not None and not isinstance(loaded, _AliasModule):
+    from_root = loaded is not None and "__returnn_core_root__" in vars(loaded)
+    if loaded is not None and not isinstance(loaded, _AliasModule) and not from_root:
         raise UserError(
             f"RETURNN itself is already imported, from {getattr(loaded, '__file__', '?')}. "
             "Call returnn_core_compat.install() before anything imports returnn."
         )
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    if loaded is not None and from_root:
+        # The package that `make-root` wrote is being imported, and gives way.
+        sys.modules["returnn"] = importlib.util.module_from_spec(ModuleSpec("returnn", _FINDER, is_package=True))
+        sys.modules["returnn"].__file__ = loaded.__file__
 
 
 def _own_name(name: str) -> str | None:

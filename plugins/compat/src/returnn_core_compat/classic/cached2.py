@@ -1,0 +1,137 @@
+"""`CachedDataset2`: the classic protocol on top of one method that gives the next sequence."""
+
+from typing import Any
+
+import attrs
+
+from returnn_core import Stream, UserError
+from returnn_core.kit import Array, suggest
+from returnn_core_compat.classic.base import Dataset
+from returnn_core_compat.classic.seq import DatasetSeq
+
+
+@attrs.define
+class _Window:
+    """The loaded part of an epoch."""
+
+    seqs: dict[int, DatasetSeq] = attrs.field(factory=dict)
+    next: int = 0  # The first position that is neither collected nor skipped.
+    end: int | None = None  # A position that proved to lie beyond the epoch.
+
+
+class CachedDataset2(Dataset):
+    _num_seqs: int | None = None  # Subclasses set it in `init_seq_order` if they know it.
+    _example: DatasetSeq | None = None  # Tells the keys and dtypes.
+    _random_access = False
+
+    def __init__(self, name: str | None = None, **options: Any) -> None:
+        super().__init__(name, **options)
+        self._window = _Window()
+
+    def _collect_single_seq(self, seq_idx: int) -> DatasetSeq | None:
+        """The sequence at that position of the epoch, or None after the end. Positions rise from call to call."""
+        raise UserError(f"{type(self).__name__} has no _collect_single_seq(seq_idx). Add that method.")
+
+    def init_seq_order(self, epoch: int | None = None, seq_list: Any = None, seq_order: Any = None) -> bool:
+        self._window, self._num_seqs = _Window(), None
+        return super().init_seq_order(epoch=epoch, seq_list=seq_list, seq_order=seq_order)
+
+    def finish_epoch(self, *, free_resources: bool = False) -> None:
+        self._window.seqs.clear()
+        super().finish_epoch(free_resources=free_resources)
+
+    @property
+    def num_seqs(self) -> int:
+        return super().num_seqs if self._num_seqs is None else self._num_seqs
+
+    def is_less_than_num_seqs(self, n: int) -> bool:
+        if (size := self._known_size()) is not None:
+            return n < size
+        self._collect_until(n + 1)
+        return self._window.end is None or n < self._window.end
+
+    def _load_seqs(self, start: int, end: int) -> None:
+        window = self._window
+        if self._random_access and start not in window.seqs:
+            window.seqs, window.next = {}, start
+        for position in [position for position in window.seqs if position < start]:
+            del window.seqs[position]
+        window.next = max(window.next, start)
+        self._collect_until(end)
+
+    def _collect_until(self, end: int) -> None:
+        window, size = self._window, self._known_size()
+        while window.end is None and window.next < (end if size is None else min(end, size)):
+            seq = self._collect_single_seq(seq_idx=window.next)
+            if seq is None:
+                window.end = window.next
+                if size is None and (window.end == 0 or window.end - 1 in window.seqs):
+                    self._num_seqs = window.end
+            elif isinstance(seq, DatasetSeq):
+                window.seqs[window.next], self._example = seq, self._example or seq
+                window.next += 1
+            else:
+                raise UserError(f"{self}: _collect_single_seq gave a {type(seq).__name__}. Return a DatasetSeq.")
+
+    def _get_seq(self, seq_idx: int) -> DatasetSeq:
+        window = self._window
+        if seq_idx not in window.seqs and self._random_access:
+            self.load_seqs(seq_idx, seq_idx + 1)
+        elif seq_idx not in window.seqs:
+            self._collect_until(seq_idx + 1)
+        if seq_idx in window.seqs:
+            return window.seqs[seq_idx]
+        if self.epoch is None:
+            raise UserError(f"{self} has no sequences yet. Call init_seq_order(epoch=1) first.")
+        if window.end is not None and window.end <= seq_idx < (size := self._known_size() or 0):
+            raise UserError(f"{self} announced {size} sequences, but has none at {window.end}. Correct _num_seqs.")
+        if seq_idx >= 0 and self.is_less_than_num_seqs(seq_idx):
+            raise UserError(f"{self} is past position {seq_idx}. Read in rising order, or call init_seq_order again.")
+        raise UserError(f"{self} has no position {seq_idx}. Ask is_less_than_num_seqs first.")
+
+    def get_data(self, seq_idx: int, key: str) -> Array:
+        seq = self._get_seq(seq_idx)
+        if key not in seq.features:
+            raise UserError(f"{self}: sequence {seq.seq_tag!r} has no key {key!r}. {suggest(key, seq.features)}")
+        return seq.features[key]
+
+    def get_tag(self, seq_idx: int) -> str:
+        return self._get_seq(seq_idx).seq_tag
+
+    def get_complete_frac(self, sorted_seq_idx: int, *, allow_only_lr_suitable: bool = False) -> float | None:
+        seq = self._window.seqs.get(sorted_seq_idx)
+        if seq is not None and seq.complete_frac is not None:
+            return seq.complete_frac
+        return super().get_complete_frac(sorted_seq_idx, allow_only_lr_suitable=allow_only_lr_suitable)
+
+    def _example_arrays(self) -> dict[str, Array]:
+        if self._example is None and self.epoch is None:
+            self.init_seq_order(epoch=1)
+            self._collect_until(1)
+            self.init_seq_order()
+        elif self._example is None:
+            self._prepared_for = None
+            self._collect_until(self._window.next + 1)
+        return self._example.features if self._example else {}
+
+    def get_data_keys(self) -> list[str]:
+        return sorted(self._example_arrays() or super().get_data_keys())
+
+    def get_data_dtype(self, key: str) -> str:
+        if (array := self._example_arrays().get(key)) is None:
+            return super().get_data_dtype(key)
+        return dtype_name(array)
+
+    def _undeclared_dim_and_rank(self, key: str) -> tuple[int | None, int]:
+        if (array := self._example_arrays().get(key)) is None:
+            return super()._undeclared_dim_and_rank(key)
+        return array.shape[-1] if array.ndim > 1 else None, array.ndim
+
+    def _describe(self, key: str) -> Stream:
+        array = self._example_arrays().get(key)
+        return attrs.evolve(super()._describe(key), has_time=array is None or array.ndim > 0)
+
+
+def dtype_name(array: Array) -> str:
+    is_text = array.dtype.kind == "U" or (array.ndim == 0 and array.dtype.kind in "OS")
+    return "string" if is_text else str(array.dtype.name)

@@ -1,0 +1,207 @@
+"""The dataset classes that users import by name, and `init_dataset`."""
+
+import weakref
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import returnn_core
+from returnn_core import CachedFile, Vocabulary, open_dataset
+from returnn_core.kit import Array, FilePath, dataset_dict, require_file
+from returnn_core_compat.classic.base import Dataset
+from returnn_core_compat.classic.options import current_ranks
+from returnn_core_compat.classic.view import DatasetView
+
+STOCK_VIEWS: dict[str | None, type[DatasetView]] = {None: DatasetView}
+
+
+class _Named(DatasetView):
+    """The classes of this module stand for the dataset class of the same name."""
+
+    def __init_subclass__(cls, positional: str = "", **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__ == __name__ and not cls.__name__.startswith("_"):
+            cls._class, cls._positional = cls.__name__, tuple(positional.split())
+            STOCK_VIEWS[cls.__name__] = cls
+
+    def _vocabulary(self, option: str) -> Vocabulary | None:
+        given = self._current().spec.get(option)
+        return Vocabulary.create_vocab(**given) if isinstance(given, Mapping) else given
+
+    def _member(self, spec: Any, key: object) -> Dataset:
+        dataset = self._current()
+        name = (spec.get("name") if isinstance(spec, Mapping) else None) or f"{dataset.name}.{key}"
+        return init_dataset(next((member for member in dataset.members if member.name == name), spec))
+
+
+class HDFDataset(_Named, positional="files"):
+    def _is_complete(self) -> bool:
+        return bool(self.files)
+
+    @property
+    def files(self) -> list[Any]:
+        files = self._own.get("files") or []
+        return list(files) if isinstance(files, list | tuple) else [files]
+
+    def add_file(self, filename: FilePath | CachedFile) -> None:
+        """Counts from the next `init_seq_order` on."""
+        if not isinstance(filename, CachedFile):
+            require_file(filename)
+        self._own["files"] = [*self.files, filename]
+        if self._opened_with is None:
+            self._open()
+        self._dataset = None  # Opened when next needed, so that adding many files stays quick.
+
+    def get_data_by_seq_tag(self, seq_tag: str, key: str) -> Array:
+        self._stream(key)
+        return self._read_one(seq_list=[seq_tag]).data[key]
+
+    def get_times(self, seq_idx: int) -> Array | None:
+        dataset: Any = self._current()
+        times: Array | None = dataset.source.times(self.get_corpus_seq_idx(seq_idx))
+        return times
+
+
+class OggZipDataset(_Named, positional="path audio targets"):
+    @cached_property
+    def targets(self) -> Vocabulary | None:
+        return self._vocabulary("targets")
+
+    @cached_property
+    def feature_extractor(self) -> Any:
+        from returnn_core_datasets_audio import AudioFeatures
+
+        audio = self._current().spec["audio"]
+        return None if audio is None else AudioFeatures(**audio)
+
+
+class LmDataset(_Named, positional="corpus_file"):
+    @cached_property
+    def orth_vocab(self) -> Vocabulary | None:
+        return self._vocabulary("orth_vocab")
+
+
+class TextDictDataset(_Named):
+    @cached_property
+    def vocab(self) -> Vocabulary | None:
+        return self._vocabulary("vocab")
+
+
+class StaticDataset(_Named, positional="data"):
+    pass
+
+
+class Task12AXDataset(_Named):
+    pass
+
+
+class _OverSeveral(_Named):
+    @cached_property
+    def datasets(self) -> Any:
+        """The members, for their description. Each is read by calls of its own."""
+        specs = self._current().spec["datasets"]
+        if isinstance(specs, Mapping):
+            return _OnDemand(specs, self._member)
+        return [self._member(spec, index) for index, spec in enumerate(specs)]
+
+
+class MetaDataset(_OverSeveral, positional="datasets data_map"):
+    pass
+
+
+class CombinedDataset(_OverSeveral, positional="datasets data_map"):
+    pass
+
+
+class ConcatDataset(_OverSeveral, positional="datasets"):
+    pass
+
+
+class _OverOne(_Named):
+    @cached_property
+    def dataset(self) -> Dataset:
+        return self._member(self._current().spec["dataset"], "dataset")
+
+
+class ConcatSeqsDataset(_OverOne, positional="dataset seq_list_file seq_len_file"):
+    pass
+
+
+class MultiProcDataset(_OverOne, positional="dataset num_workers buffer_size"):
+    pass
+
+
+class PostprocessingDataset(_OverOne, positional="dataset"):
+    pass
+
+
+class VariableDataset(_Named):
+    pass
+
+
+class DistributeFilesDataset(_Named):
+    pass
+
+
+class MapDatasetWrapper(_Named, positional="map_dataset"):
+    pass
+
+
+class _OnDemand(Mapping[str, Dataset]):
+    """A wrapper never opens the members that it does not use, and they may well be broken."""
+
+    def __init__(self, specs: Mapping[str, Any], open_member: Any) -> None:
+        self._specs, self._open_member = specs, open_member
+        self._opened: dict[str, Dataset] = {}
+
+    def __getitem__(self, key: str) -> Dataset:
+        if key not in self._opened:
+            self._opened[key] = self._open_member(self._specs[key], key)
+        return self._opened[key]
+
+    def __iter__(self) -> Any:
+        return iter(self._specs)
+
+    def __len__(self) -> int:
+        return len(self._specs)
+
+
+def init_dataset(
+    kwargs: Any, extra_kwargs: Mapping[str, Any] | None = None, default_kwargs: Mapping[str, Any] | None = None
+) -> Dataset:
+    """A classic dataset from anything that `open_dataset` takes. `extra_kwargs` win over its options."""
+    spec = dataset_dict(kwargs)
+    if isinstance(spec, returnn_core.Dataset):
+        return _view_of(spec)
+    if isinstance(chosen := spec.get("class"), Dataset) and len(spec) == 1:
+        return chosen
+    spec = {**(default_kwargs or {}), **spec, **(extra_kwargs or {})}
+    if isinstance(chosen, type) and issubclass(chosen, Dataset) and not is_stock(chosen):
+        return _users_object(spec)
+    if is_stock(chosen):
+        spec["class"] = spec["class"]._class
+    dataset = _view_class(spec)(**spec)
+    dataset.initialize()
+    return dataset
+
+
+def is_stock(cls: Any) -> bool:
+    """Whether it is one of the classes above, as opposed to a user's subclass."""
+    return any(cls is view for view in STOCK_VIEWS.values())
+
+
+def _view_class(spec: Mapping[str, Any]) -> type[DatasetView]:
+    return STOCK_VIEWS.get(spec["class"], DatasetView) if isinstance(spec.get("class"), str) else DatasetView
+
+
+def _view_of(opened: returnn_core.Dataset) -> Dataset:
+    users: Dataset | None = getattr(opened, "classic", None)
+    return _view_class(opened.spec).of(opened) if users is None else users
+
+
+def _users_object(spec: Mapping[str, Any]) -> Dataset:
+    """Built by way of `open_dataset`, so that its options are checked and its cached files held."""
+    opened = open_dataset(spec, ranks=current_ranks())
+    dataset = _view_of(opened)
+    weakref.finalize(dataset, opened.resources.close)
+    return dataset

@@ -1,0 +1,105 @@
+"""The common options, as the attributes that classic datasets read and assign."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Self
+
+import attrs
+
+from returnn_core import UserError
+from returnn_core.kit import COMMON_OPTIONS, DatasetOptions, Ranks, suggest
+
+DEFAULTS = {str(field.alias): field.default for field in attrs.fields(DatasetOptions) if field.alias in COMMON_OPTIONS}
+NEUTRAL = {"window": 1, "shuffle_frames_of_nseqs": 0}  # Accepted at these values only.
+
+_ranks: ContextVar[Ranks | None] = ContextVar("ranks", default=None)
+
+
+def current_ranks() -> Ranks:
+    return _ranks.get() or Ranks()
+
+
+@contextmanager
+def building_for(ranks: Ranks) -> Iterator[None]:
+    """Classic datasets built within the block belong to this rank, also those inside a user's wrapper."""
+    token = _ranks.set(ranks)
+    try:
+        yield
+    finally:
+        _ranks.reset(token)
+
+
+class _Option:
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, dataset: "CommonOptions | None", owner: type | None = None) -> Any:
+        if dataset is None:
+            return self
+        if self._name == "random_seed_offset":
+            return dataset._checked_options().seed_offset
+        return dataset._common.get(self._name, DEFAULTS[self._name])
+
+    def __set__(self, dataset: "CommonOptions", value: Any) -> None:
+        if value is None or (self._name.endswith("_epoch") and not value):
+            dataset._common.pop(self._name, None)
+        else:
+            dataset._common[self._name] = value
+
+
+class CommonOptions:
+    """Also remembers the constructor's arguments: a pickle or copy is built anew, and so needs no open files."""
+
+    name = _Option()
+    seq_ordering = _Option()
+    partition_epoch = _Option()
+    repeat_epoch = _Option()
+    fixed_random_seed = _Option()
+    random_seed_offset = _Option()
+    seq_list_filter_file = _Option()
+    unique_seq_tags = _Option()
+    chunking = _Option()
+    _num_shards = _Option()
+    _shard_index = _Option()
+
+    _common: dict[str, Any]  # Only those that were set.
+    _ranks: Ranks
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+        dataset = super().__new__(cls)
+        dataset._common, dataset._ranks, dataset._arguments = {}, current_ranks(), (args, kwargs)
+        return dataset
+
+    def __init__(self, name: str | None = None, **options: Any) -> None:
+        for key, value in {"name": name, **options}.items():
+            if key in NEUTRAL and value != NEUTRAL[key]:
+                raise UserError(f"{type(self).__name__} does not support {key}={value!r}. Remove that option.")
+            if key not in NEUTRAL and key not in COMMON_OPTIONS:
+                raise UserError(f"{type(self).__name__} has no option {key!r}. {suggest(key, COMMON_OPTIONS)}")
+            if key in COMMON_OPTIONS and value is not None and (value or not key.endswith("_epoch")):
+                self._common[key] = value
+        self._checked_options()
+
+    def _checked_options(self) -> DatasetOptions:
+        return DatasetOptions(**self._common, ranks=self._ranks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        args, kwargs = self._arguments
+        # Plain public attributes come along, as a config may have assigned them after building the object.
+        assigned = {
+            key: value
+            for key, value in vars(self).items()
+            if isinstance(value, int | float | str) and not key.startswith("_") and key != "epoch"
+        }
+        return _rebuild, (functools.partial(type(self), *args, **kwargs), self._ranks, self._common, assigned)
+
+
+def _rebuild(build: Any, ranks: Ranks, common: dict[str, Any], assigned: dict[str, Any]) -> Any:
+    with building_for(ranks):
+        dataset = build()
+    vars(dataset).update(assigned, _common=dict(common))
+    dataset.initialize()
+    return dataset

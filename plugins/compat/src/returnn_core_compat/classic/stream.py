@@ -1,0 +1,208 @@
+"""A user's classic dataset as one of ours. It is opaque and keeps a position, so it is a stream."""
+
+import copy
+import inspect
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import returnn_core
+from returnn_core import Seq, Stream, UserError
+from returnn_core.kit import COMMON_OPTIONS, Corpus, DatasetOptions, Epoch, Indices, check_options, error_context
+from returnn_core_compat.classic.base import Dataset
+from returnn_core_compat.classic.options import DEFAULTS, NEUTRAL, building_for
+
+_LENDING = threading.RLock()
+_IN_USE: set[int] = set()  # By id, as one object may serve as both `train` and `dev`.
+_INHERITED = ("random_seed_offset", "_num_shards", "_shard_index")
+
+
+class ClassicDataset(returnn_core.Dataset):
+    """`classic` is a subclass of the classic `Dataset`, to be built from `arguments`, or an object of one."""
+
+    def __init__(self, options: DatasetOptions, *, classic: Any, arguments: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        with building_for(options.ranks):
+            built = _build(classic, arguments, options) if isinstance(classic, type) else _adopt(classic, options)
+        self.classic, self._owned = built, built is not classic
+
+    @contextmanager
+    def lend(self) -> Iterator[Dataset]:
+        """The user's object, or a copy while another reader has its position in that."""
+        with _LENDING:
+            free = id(self.classic) not in _IN_USE
+            _IN_USE.add(id(self.classic))
+        lent = self.classic if free else copy.copy(self.classic)
+        try:
+            yield lent
+        finally:
+            if free:
+                _IN_USE.discard(id(lent))
+            else:
+                lent.finish_epoch(free_resources=True)
+
+    @cached_property
+    def streams(self) -> Mapping[str, Stream]:  # type: ignore[override]
+        with self.lend() as classic, error_context(f"Dataset {self.name!r}"):
+            return {key: classic._describe(key) for key in classic.get_data_keys()}
+
+    @property
+    def target_keys(self) -> Sequence[str]:
+        streams = self.streams
+        with self.lend() as classic:
+            return [key for key in classic.get_target_list() if key in streams]
+
+    @cached_property
+    def corpus(self) -> Corpus | None:  # type: ignore[override]
+        try:
+            tags = list(self.classic.get_all_tags())
+        except NotImplementedError:
+            return None
+        return Corpus(len(tags), lambda: tags)
+
+    def plan(self, number: int) -> Epoch:
+        return _ClassicEpoch(self, number)
+
+    def select(self, number: int, indices: Indices) -> Epoch:
+        orders: dict[str, list[Any]] = {} if self.corpus is None else {"seq_list": self.corpus.tags_at(indices)}
+        epoch = _ClassicEpoch(self, number, orders | {"seq_order": indices.tolist()})
+        epoch.indices = None if self.corpus is None else indices
+        return epoch
+
+    def select_tags(self, number: int, tags: Sequence[str]) -> Epoch:
+        if self.corpus is not None:
+            return super().select_tags(number, tags)
+        return _ClassicEpoch(self, number, {"seq_list": list(tags)})
+
+    def reorder(self, seq_ordering: str) -> bool:
+        if can_sort := self.classic.supports_seq_order_sorting():
+            self.classic.seq_ordering = seq_ordering
+        return can_sort
+
+    def close(self) -> None:
+        try:
+            if self._owned:
+                self._owned = False
+                self.classic.finish_epoch(free_resources=True)
+        finally:
+            super().close()
+
+
+class _ClassicEpoch(Epoch):
+    """`orders` are the ways to ask for an imposed order. A class may know either of them."""
+
+    dataset: ClassicDataset
+
+    def __init__(self, dataset: ClassicDataset, number: int, orders: Mapping[str, list[Any]] | None = None) -> None:
+        super().__init__(dataset, number)
+        self._orders, self._keys = orders, list(dataset.streams)
+        if orders is not None:
+            self.size = len(next(iter(orders.values())))
+            return
+        with dataset.lend() as classic:
+            first, step = self._begin(classic)
+            size = classic._known_size()
+            self.size = None if size is None else len(range(first, size, step))
+            classic._prepared_for = self
+
+    def _begin(self, classic: Dataset) -> tuple[int, int]:
+        """Starts the epoch, and gives the first position and the step between positions."""
+        if self._orders is not None:
+            self._impose(classic, self._orders)
+            return 0, 1
+        if classic._prepared_for is not self:
+            classic.init_seq_order(epoch=self.number)
+        classic._prepared_for = None
+        if classic._ordered_by_options or classic.supports_sharding():
+            return 0, 1
+        return classic._shard_index, classic._num_shards
+
+    def _impose(self, classic: Dataset, orders: Mapping[str, list[Any]]) -> None:
+        tags, reason = orders.get("seq_list"), "it ignores them"
+        for argument, order in orders.items():
+            if not _takes(classic.init_seq_order, argument):
+                continue
+            try:
+                classic.init_seq_order(epoch=self.number, **{argument: order})
+            except (AssertionError, NotImplementedError) as error:
+                reason = f"it raises {error!r}"
+                continue
+            if tags is None or (classic.is_less_than_num_seqs(0) and _tag(classic, 0) == tags[0]):
+                return
+        raise self._disobeys(classic, reason)
+
+    def _disobeys(self, classic: Dataset, reason: str) -> UserError:
+        return UserError(
+            f"{type(classic).__name__} is told which sequences to read, but {reason}. Let its init_seq_order follow "
+            f"{' or '.join(self._orders or ())}, or let this dataset decide the order."
+        )
+
+    def stream(self) -> Iterator[Seq]:
+        if self.size == 0:
+            return
+        tags = (self._orders or {}).get("seq_list")
+        with self.dataset.lend() as classic:
+            position, step = self._begin(classic)
+            while (self._orders is None or position < (self.size or 0)) and classic.is_less_than_num_seqs(position):
+                tag = _tag(classic, position)
+                if tags is not None and tag != tags[position]:
+                    raise self._disobeys(classic, f"it has {tag!r} at position {position}, not {tags[position]!r}")
+                data = {key: np.asarray(classic.get_data(position, key)) for key in self._keys}
+                yield Seq(tag, data, None if self.size else _progress(classic, position))
+                position += step
+            if self._orders is not None and position != self.size:
+                raise self._disobeys(classic, f"it ends after {position} of {self.size}")
+            classic.finish_epoch()
+
+
+def _tag(classic: Dataset, position: int) -> str:
+    classic.load_seqs(position, position + 1)
+    return str(classic.get_tag(position))
+
+
+def _progress(classic: Dataset, position: int) -> float | None:
+    exact = {"allow_only_lr_suitable": True} if _takes(classic.get_complete_frac, "allow_only_lr_suitable") else {}
+    return classic.get_complete_frac(position, **exact)
+
+
+def _takes(function: Any, keyword: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _from_outside(options: DatasetOptions) -> dict[str, Any]:
+    """The options that the engine or a wrapper has filled in."""
+    values = {key: getattr(options, key.lstrip("_")) for key in ("name", "seq_ordering", *_INHERITED)}
+    return {key: value for key, value in values.items() if key not in options.given and value != DEFAULTS[key]}
+
+
+def _build(cls: type[Dataset], arguments: Mapping[str, Any], options: DatasetOptions) -> Dataset:
+    neutral = [key for key in NEUTRAL if arguments.get(key) == NEUTRAL[key] and not _takes(cls.__init__, key)]
+    arguments = {key: value for key, value in arguments.items() if key not in neutral}
+    outside = _from_outside(options)
+    passed = {key: value for key, value in outside.items() if key != "name" and _takes(cls.__init__, key)}
+    passed |= {**options.given, **arguments}
+    check_options(cls.__init__.__get__(cls), passed, cls.__name__, also=COMMON_OPTIONS)
+    classic = cls(**passed)
+    if not hasattr(classic, "labels"):
+        raise UserError(f"{cls.__name__}.__init__ does not call super().__init__(**kwargs). Add that call.")
+    if "name" in outside and classic.name == cls.__name__:
+        classic.name = outside["name"]
+    classic._common.update({key: outside[key] for key in _INHERITED if key in outside and key not in passed})
+    classic.initialize()
+    return classic
+
+
+def _adopt(classic: Dataset, options: DatasetOptions) -> Dataset:
+    """An object keeps its own order, but takes the shard and the seed of its place, in a copy."""
+    inherited = {key: value for key, value in _from_outside(options).items() if key in _INHERITED}
+    common = {**inherited, **classic._common, **options.given}
+    if common == classic._common and options.ranks == classic._ranks:
+        return classic
+    rebuild, (build, _, _, assigned) = classic.__reduce__()
+    duplicate: Dataset = rebuild(build, options.ranks, common, assigned)
+    return duplicate

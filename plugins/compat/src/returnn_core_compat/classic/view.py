@@ -1,0 +1,238 @@
+"""`DatasetView`: the classic protocol in front of one of our datasets."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+import returnn_core
+from returnn_core import Seq, Stream, UserError, open_dataset
+from returnn_core.kit import COMMON_OPTIONS, Array, Epoch, IndexedEpoch, error_context, suggest
+from returnn_core_compat.classic.cached2 import CachedDataset2
+from returnn_core_compat.classic.seq import DatasetSeq
+
+
+class _Reader:
+    """Serves an epoch by position. It reads ahead while positions follow each other, and jumps where it can."""
+
+    def __init__(self, epoch: Epoch) -> None:
+        self.epoch = epoch
+        # Classic positions have no gaps, so they drift away from ours as soon as a bad sequence is skipped.
+        self.exact = not epoch.dataset.skip_bad_seqs
+        self.indexed = epoch if isinstance(epoch, IndexedEpoch) and self.exact else None
+        self._seqs: Generator[tuple[int, Seq], None, None] | None = None
+        self._next = 0
+
+    def get(self, position: int) -> DatasetSeq | None:
+        if self.indexed is not None and position != self._next:
+            self.close()
+            self._next = position + 1
+            with error_context(self.epoch.place):
+                return self._classic(position, position, self.indexed.read(np.array([position]))[0])
+        if self._seqs is None:
+            self._seqs = self.epoch.numbered(self._next)
+        for own_position, seq in self._seqs:
+            self._next += 1
+            if self._next > position:
+                return self._classic(position, own_position, seq)
+        return None
+
+    def _classic(self, position: int, own_position: int, seq: Seq) -> DatasetSeq:
+        done = self.epoch.complete_frac(own_position, seq)
+        return DatasetSeq(position, seq.data, seq_tag=seq.tag, complete_frac=done)
+
+    def close(self) -> None:
+        if self._seqs is not None:
+            self._seqs.close()
+            self._seqs = None
+
+
+class DatasetView(CachedDataset2):
+    """Takes a dataset dict's entries as keywords. Subclasses fix the class, and name their positional arguments."""
+
+    _class: ClassVar[str | None] = None
+    _positional: ClassVar[tuple[str, ...]] = ()
+    _dataset: returnn_core.Dataset | None = None
+    _reader: _Reader | None = None
+    _borrowed = False  # The dataset was open before, and is someone else's to close.
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        if len(args) > len(self._positional) or kwargs.keys() & self._positional[: len(args)]:
+            raise TypeError(f"{type(self).__name__} takes only {self._positional} by position, and each once.")
+        options = {"class": self._class, **dict(zip(self._positional, args, strict=False)), **kwargs}
+        super().__init__(**{key: value for key, value in options.items() if key in COMMON_OPTIONS})
+        self._own = {key: value for key, value in options.items() if key not in COMMON_OPTIONS}
+        self._opened_with: dict[str, Any] | None = None
+        self._resources = ExitStack()
+        weakref.finalize(self, self._resources.close)
+        if self._is_complete():
+            self._open()
+
+    @classmethod
+    def of(cls, dataset: returnn_core.Dataset) -> Self:
+        """The view of a dataset that is already open."""
+        view = cls.__new__(cls)
+        view._borrowed, view._dataset, view._ranks = True, dataset, dataset.options.ranks
+        common = {key: getattr(dataset.options, key) for key in ("name", "seq_ordering", "partition_epoch")}
+        DatasetView.__init__(view, **{**dataset.spec, **common})
+        return view
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (type(self).of, (self._dataset,)) if self._borrowed else super().__reduce__()
+
+    def _is_complete(self) -> bool:
+        return True
+
+    def _spec(self) -> dict[str, Any]:
+        return self._own | self._common
+
+    def _open(self) -> returnn_core.Dataset:
+        """Opens the dataset again if an option was assigned since."""
+        spec, old = self._spec(), self._opened_with
+        if self._dataset is not None and old is not None and _same(spec, old):
+            return self._dataset
+        if self._borrowed and old is not None:
+            raise UserError(f"The options of {self} cannot change, as it is in use. Change them in its dict.")
+        if self._dataset is None or not self._borrowed:
+            self._stop_reading()
+            self._resources.close()
+            self._dataset = None
+            self._dataset = self._resources.enter_context(open_dataset(spec, ranks=self._ranks))
+        self._opened_with = spec
+        if old is None:  # Only once, as a subclass may go on to change these.
+            streams = self._dataset.streams
+            self.labels = {key: stream.labels for key, stream in streams.items() if stream.labels is not None}
+            self.num_outputs = {key: (s.dim or 0, len(s.shape) + s.has_time) for key, s in streams.items()}
+            self.num_inputs = (streams["data"].dim or 0) if "data" in streams else 0
+        return self._dataset
+
+    def _current(self) -> returnn_core.Dataset:
+        return self._dataset or self._open()
+
+    def _stop_reading(self) -> None:
+        if self._reader is not None:
+            self._reader.close()
+            self._reader = None
+
+    def init_seq_order(self, epoch: int | None = None, seq_list: Any = None, seq_order: Any = None) -> bool:
+        super().init_seq_order(epoch=epoch, seq_list=seq_list, seq_order=seq_order)
+        self._stop_reading()
+        self._num_seqs = 0
+        if epoch is not None or seq_list is not None or seq_order is not None:
+            tags = None if seq_list is None else list(seq_list)
+            self._reader = _Reader(
+                self._open().epoch(1 if epoch is None else epoch, seq_list=tags, seq_order=seq_order)
+            )
+            self._num_seqs = self._reader.epoch.size if self._reader.exact else None
+            self._random_access = self._reader.indexed is not None
+        return True
+
+    def finish_epoch(self, *, free_resources: bool = False) -> None:
+        super().finish_epoch(free_resources=free_resources)
+        self._stop_reading()
+        if free_resources and not self._borrowed:
+            self._dataset = None
+            self._resources.close()
+
+    def _collect_single_seq(self, seq_idx: int) -> DatasetSeq | None:
+        return self._reader.get(seq_idx) if self._reader and seq_idx >= 0 else None
+
+    def _stream(self, key: str) -> Stream:
+        streams = self._current().streams
+        if key not in streams:
+            raise UserError(f"{self} has no key {key!r}. {suggest(key, streams)}")
+        return streams[key]
+
+    def get_data_keys(self) -> list[str]:
+        return list(self._current().streams) if self._delivers_unchanged() else super().get_data_keys()
+
+    def get_target_list(self) -> list[str]:
+        return list(self._current().target_keys) if self._delivers_unchanged() else super().get_target_list()
+
+    def get_data_dtype(self, key: str) -> str:
+        return self._stream(key).dtype if self._delivers_unchanged() else super().get_data_dtype(key)
+
+    def is_data_sparse(self, key: str) -> bool:
+        return self._stream(key).sparse if self._delivers_unchanged() else super().is_data_sparse(key)
+
+    def get_data_shape(self, key: str) -> list[int | None]:
+        return list(self._stream(key).shape) if self._delivers_unchanged() else super().get_data_shape(key)
+
+    def _example_arrays(self) -> dict[str, Array]:
+        return {} if self._delivers_unchanged() else super()._example_arrays()
+
+    def _delivers_unchanged(self) -> bool:
+        """False for a user's subclass that reworks the sequences, which then have to describe themselves."""
+        return type(self)._collect_single_seq is DatasetView._collect_single_seq
+
+    def get_all_tags(self) -> list[str]:
+        if (corpus := self._current().corpus) is None:
+            raise self._lacks("get_all_tags")
+        return list(corpus.tags)
+
+    def get_total_num_seqs(self, *, fast: bool = False) -> int:
+        if (corpus := self._current().corpus) is None:
+            raise self._lacks("get_total_num_seqs")
+        return len(corpus)
+
+    def _indices(self, member: str) -> Array:
+        if self._reader is None:
+            return np.zeros(0, np.int64)
+        if self._reader.epoch.indices is None or not self._reader.exact:
+            raise self._lacks(member)
+        return self._reader.epoch.indices
+
+    def get_current_seq_order(self) -> Sequence[int]:
+        order: list[int] = self._indices("get_current_seq_order").tolist()
+        return order
+
+    def get_corpus_seq_idx(self, seq_idx: int) -> int:
+        return int(self._indices("get_corpus_seq_idx")[seq_idx])
+
+    def get_corpus_seq(self, corpus_seq_idx: int) -> DatasetSeq:
+        if not self.have_get_corpus_seq():
+            raise self._lacks("get_corpus_seq")
+        seq = self._read_one(seq_order=[corpus_seq_idx])
+        return DatasetSeq(corpus_seq_idx, seq.data, seq_tag=seq.tag)
+
+    def _read_one(self, **which: Any) -> Seq:
+        for _, seq in list(self._current().epoch(self.epoch or 1, **which).numbered(threads=0)):
+            return seq
+        raise UserError(f"{self} cannot read the sequence {which}. The log says why.")
+
+    def get_estimated_seq_length(self, seq_idx: int) -> int:
+        corpus = self._current().corpus
+        if corpus is None or not corpus.has_sort_lengths:
+            raise self._lacks("get_estimated_seq_length")
+        return int(corpus.sort_lengths[self.get_corpus_seq_idx(seq_idx)])
+
+    def get_num_timesteps(self) -> int:
+        """The frames of `data`, or else of the first key, in the whole corpus."""
+        dataset = self._current()
+        everything = dataset.epoch(1, seq_order=np.arange(self.get_total_num_seqs()))
+        key = "data" if "data" in dataset.streams else next(iter(dataset.streams))
+        if not isinstance(everything, IndexedEpoch) or key not in (lengths := everything.lengths()):
+            raise self._lacks("get_num_timesteps")
+        return int(lengths[key].sum())
+
+    def have_corpus_seq_idx(self) -> bool:
+        return self._current().corpus is not None
+
+    def have_get_corpus_seq(self) -> bool:
+        return self.have_corpus_seq_idx() and self._delivers_unchanged()
+
+    def supports_seq_order_sorting(self) -> bool:
+        corpus = self._current().corpus
+        return corpus is not None and corpus.has_sort_lengths and not self._own.get("seq_order_control_dataset")
+
+    def supports_sharding(self) -> bool:
+        return True  # The classes that cannot refuse the options themselves.
+
+
+def _same(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
+    """By identity, since options may hold arrays."""
+    return a.keys() == b.keys() and all(a[key] is b[key] for key in a)
