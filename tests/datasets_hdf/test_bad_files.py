@@ -144,3 +144,12 @@ def test_a_clash_with_the_locking_of_other_code_is_explained(tmp_path, caplog):
         assert values(path) == SEQS
         assert theirs["inputs"][4].tolist() == [8, 9]
     assert "locking=False" in caplog.text
+
+
+def test_a_chunk_address_beyond_the_file_is_damage(tmp_path):
+    path = Path(make_file(tmp_path / "a.hdf", {"inputs": {"data": FRAMES, "chunks": (1, 2)}}, libver="earliest"))
+    with h5py.File(path) as root:
+        address = root["inputs"].id.get_chunk_info(4).byte_offset
+    path.write_bytes(path.read_bytes().replace(address.to_bytes(8, "little"), (1 << 40).to_bytes(8, "little")))
+    with pytest.raises(UserError, match=r"of 'c' \(its address lies beyond"):
+        values(path)

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # What h5py raises for a damaged file depends on where the library notices it.
 H5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
+_MIN_CACHE_BYTES = 1 << 20
 _LOCKING_CLASH = (
     "Other code in this process has {} open with file locking, and HDF5 allows one setting per file. "
     "Close it there, or open it with locking=False."
@@ -94,6 +95,8 @@ class Descriptor:
             raise UserError(f"Cannot open {file.path}: {error.strerror}. Check the file and its disk.") from None
 
     def fill(self, buffer: memoryview, address: int) -> None:
+        if address + len(buffer) > self._file.size:
+            raise OSError("its address lies beyond the end of the file")
         while (count := os.preadv(self._number, [buffer], address)) < len(buffer):
             if not count:
                 raise self._file.changed()
@@ -129,8 +132,8 @@ def open_array(root: h5py.File, name: str) -> h5py.Dataset:
     if not array.chunks or not array.size:
         return array
     access = array.id.get_access_plist()
-    slots, size, policy = access.get_chunk_cache()
-    access.set_chunk_cache(slots, max(size, 2 * array.chunks[0] * (array.nbytes // len(array))), policy)
+    slots, _, policy = access.get_chunk_cache()
+    access.set_chunk_cache(slots, max(_MIN_CACHE_BYTES, 2 * array.chunks[0] * (array.nbytes // len(array))), policy)
     del array  # The first opening of an array decides on its cache.
     return h5py.Dataset(h5py.h5d.open(root.id, name.encode(), access), readonly=True)
 
@@ -167,7 +170,7 @@ class _Pool(Generic[T]):
 
 
 descriptors = _Pool(Descriptor, most=1024, share_of_limit=1 / 4)
-open_arrays = _Pool(OpenArrays, most=32, share_of_limit=1 / 16)
+open_arrays = _Pool(OpenArrays, most=256, share_of_limit=1 / 8)
 
 
 class LoadLock:
