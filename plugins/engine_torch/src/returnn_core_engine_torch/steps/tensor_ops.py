@@ -78,7 +78,7 @@ def valid_mask(tensor: Tensor, dims: Iterable[Dim]) -> torch.Tensor | None:
     """True where none of `dims` is padding, broadcastable to the raw tensor. None if they have no padding."""
     mask = None
     for dim in dims:
-        if not dim.is_dynamic():
+        if not dim.need_masking():
             continue
         sizes = dim.dyn_size_ext
         if sizes is None or sizes.raw_tensor is None:

@@ -1,0 +1,1 @@
+"""Checkpoints as checksummed units: saving, finding, resuming and pruning."""

@@ -1,0 +1,1 @@
+"""Side features that follow a run through the `Observer` interface."""

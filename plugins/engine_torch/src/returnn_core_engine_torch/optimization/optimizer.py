@@ -1,0 +1,93 @@
+"""The config's `optimizer` dict as a torch optimizer, with its weight-decay groups."""
+
+import pkgutil
+from typing import Any
+
+import torch
+
+from returnn_core import Config, UserError
+from returnn_core.kit import check_options, forward_compatible_kwargs, suggest
+from returnn_core_engine_torch import settings
+
+_OWN_OPTIONS = ("param_groups_custom", "weight_decay_modules_blacklist", "weight_decay_custom_include_check")
+
+
+def optimizer_options(config: Config) -> dict[str, Any]:
+    given = settings.required(config, "optimizer", "a dict such as {'class': 'adamw'}")
+    options = settings.mapping(given, "optimizer")
+    if "class" not in options:
+        raise UserError("The optimizer dict has no 'class'. Add one, as in {'class': 'adamw'}.")
+    if rates := options.keys() & {"lr", "learning_rate"}:
+        raise UserError(f"The optimizer dict has {min(rates)!r}. Use the config key learning_rate or learning_rates.")
+    return options
+
+
+def build_optimizer(options: dict[str, Any], model: torch.nn.Module, learning_rate: float) -> torch.optim.Optimizer:
+    cls = _optimizer_class(options["class"])
+    arguments = {"eps" if key == "epsilon" else key: value for key, value in options.items() if key != "class"}
+    own = {key: arguments.pop(key, None) for key in _OWN_OPTIONS}
+    arguments["lr"] = learning_rate
+    if own["param_groups_custom"] is not None:
+        make_groups = settings.checked_callback(own["param_groups_custom"], "param_groups_custom")
+        groups = make_groups(
+            model=model, rf_model=model, optimizer_class=cls, optimizer_opts=arguments, **forward_compatible_kwargs()
+        )
+    elif arguments.get("weight_decay"):
+        groups = _decay_groups(model, arguments["weight_decay"], own)
+    else:
+        groups = model.parameters()
+    try:
+        if cls.__module__.startswith("torch.optim"):
+            check_options(cls, {"params": groups, **arguments}, f"The optimizer {cls.__name__}", also=_OWN_OPTIONS)
+        return cls(groups, **arguments)
+    except ValueError as error:
+        raise UserError(f"Cannot build the optimizer {cls.__name__}: {error}. Correct the optimizer dict.") from None
+
+
+def _optimizer_class(given: Any) -> type[torch.optim.Optimizer]:
+    if isinstance(given, str) and "." not in given:
+        known = {name.lower(): cls for name, cls in vars(torch.optim).items() if _is_optimizer(cls)}
+        if given.lower() not in known:
+            raise UserError(f"torch.optim has no optimizer {given!r}. {suggest(given, known)}")
+        given = known[given.lower()]
+    cls = _imported(given, "optimizer class") if isinstance(given, str) else given
+    cls = cls() if callable(cls) and not isinstance(cls, type) else cls
+    if not _is_optimizer(cls):
+        raise UserError(f"The optimizer class is {cls!r:.80}. Use a name or a subclass of torch.optim.Optimizer.")
+    return cls  # type: ignore[no-any-return]
+
+
+def _is_optimizer(cls: Any) -> bool:
+    return isinstance(cls, type) and issubclass(cls, torch.optim.Optimizer) and cls is not torch.optim.Optimizer
+
+
+def _imported(name: str, what: str) -> Any:
+    try:
+        return pkgutil.resolve_name("returnn.frontend" + name[2:] if name.startswith("rf.") else name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"Cannot import the {what} {name!r}: {error}. Correct the name.") from None
+
+
+def _decay_groups(model: torch.nn.Module, weight_decay: float, own: dict[str, Any]) -> list[dict[str, Any]]:
+    exempt_modules, include_check = _blacklist(own["weight_decay_modules_blacklist"]), own[_OWN_OPTIONS[2]]
+    decayed, undecayed = [], []
+    for full_name, param in sorted(model.named_parameters(), key=lambda named: named[0]):
+        owner, _, name = full_name.rpartition(".")
+        module = model.get_submodule(owner)
+        verdict = include_check and include_check(module=module, rf_module=module, full_param_name=name, param=param)
+        if verdict is None:
+            verdict = not (name.endswith("bias") or isinstance(module, exempt_modules))
+        (decayed if verdict else undecayed).append(param)
+    return [{"params": decayed, "weight_decay": weight_decay}, {"params": undecayed, "weight_decay": 0.0}]
+
+
+def _blacklist(given: Any) -> tuple[type, ...]:
+    if given is None:
+        return torch.nn.LayerNorm, torch.nn.Embedding
+    items = [given] if isinstance(given, str | type) else given
+    classes = tuple(_imported(item, "module class") if isinstance(item, str) else item for item in items)
+    if not all(isinstance(cls, type) for cls in classes):
+        raise UserError(
+            f"weight_decay_modules_blacklist is {given!r}. List classes, or names like 'torch.nn.Embedding'."
+        )
+    return classes

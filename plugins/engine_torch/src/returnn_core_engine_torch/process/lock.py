@@ -1,0 +1,66 @@
+"""One training at a time for each set of output files. The kernel frees the lock however its holder dies."""
+
+import fcntl
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from returnn_core import UserError
+from returnn_core.kit import log
+
+_held: set[int] = set()
+
+
+def _close_inherited() -> None:
+    """A forked child must not keep the lock alive."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_close_inherited)
+
+
+@contextmanager
+def output_lock(output: str) -> Iterator[None]:
+    """Holds the hidden file `.<name>.lock` beside `output`, whose directory is created."""
+    folder, name = os.path.split(os.path.abspath(output))
+    path = os.path.join(folder, f".{name}.lock")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        descriptor = _acquire(path, output)
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another place for {output}.") from None
+    _held.add(descriptor)
+    try:
+        with suppress(OSError):  # A full disk is reported where it matters.
+            os.ftruncate(descriptor, 0)
+            os.write(descriptor, f"process {os.getpid()} on {socket.gethostname()}, since {time.ctime()}".encode())
+        yield
+    finally:
+        if descriptor in _held:
+            with suppress(OSError):
+                os.unlink(path)
+            _held.remove(descriptor)
+            os.close(descriptor)
+
+
+def _acquire(path: str, output: str) -> int:
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(descriptor, 200).decode(errors="replace") or "a process that is just starting"
+            os.close(descriptor)
+            raise UserError(
+                f"Another run is writing {output}: {holder}. Wait for it, stop it, or choose another place."
+            ) from None
+        except OSError as error:
+            log.warning("Cannot lock %s (%s), so a second run on these files would go unnoticed.", path, error.strerror)
+            return descriptor
+        with suppress(FileNotFoundError):  # The last holder may have removed the file between our open and our lock.
+            if os.path.samestat(os.fstat(descriptor), os.stat(path)):
+                return descriptor
+        os.close(descriptor)

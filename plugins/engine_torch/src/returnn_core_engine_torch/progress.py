@@ -1,0 +1,38 @@
+"""How far a training epoch has come: all that a save within it needs besides the model and the optimizer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from returnn_core.kit import Cursor
+from returnn_core_engine_torch.observers.interface import Pass
+from returnn_core_engine_torch.scores.tally import Tally
+
+
+@attrs.define(kw_only=True)
+class Progress:
+    epoch: int
+    step: int  # The global step: batches done in all epochs.
+    current: Pass
+    tally: Tally
+    cursor: Cursor = attrs.field(factory=Cursor)
+    trained: bool = False  # Only evaluation is left.
+    conditions: dict[str, str] = attrs.field(factory=dict)  # What the batches depend on, to notice a change.
+
+    @property
+    def first_step(self) -> int:
+        return self.step - self.current.steps
+
+    def state(self) -> dict[str, Any]:
+        state = attrs.asdict(self)
+        if self.current.complete_frac is not None:  # A dataset may give NumPy numbers.
+            state["current"]["complete_frac"] = float(self.current.complete_frac)
+        state["cursor"] = {key: int(value) for key, value in state["cursor"].items()}
+        return state
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Progress":
+        parts = {"current": Pass(**state["current"]), "tally": Tally(**state["tally"])}
+        parts["cursor"] = Cursor(**state["cursor"])
+        return cls(**{name: parts.get(name, state[name]) for name in attrs.fields_dict(cls)})

@@ -1,0 +1,89 @@
+"""Checked access to the config keys of the engine, and the keys that it refuses."""
+
+import inspect
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from returnn_core import Config, UserError
+from returnn_core.kit import log, misspelt_keys, suggest
+from returnn_core_engine_torch.keys import REFUSED_KEYS
+
+# DataLoader arguments that only tune its workers, of which there are none here.
+_LOADER_TUNING = (
+    *("num_workers", "persistent_workers", "prefetch_factor", "pin_memory", "pin_memory_device"),
+    *("multiprocessing_context", "timeout"),
+)
+
+
+def near_misses(config: Config, *keys: str) -> str:
+    """A sentence for each key of the config that looks like a misspelling of one of `keys`."""
+    typos = misspelt_keys(config).items()
+    return "".join(f" It has {key!r}; did you mean {known!r}?" for key, known in typos if known in keys)
+
+
+def required(config: Config, key: str, what: str) -> Any:
+    if (value := config.typed_value(key)) is None:
+        raise UserError(f"The config needs the key {key!r}: {what}.{near_misses(config, key)}")
+    return value
+
+
+def mapping(value: Any, name: str) -> dict[Any, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise UserError(f"{name} is {value!r:.80}. Use a dict.")
+    return dict(value or {})
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UserError(f"{name} is {value!r}. Use a whole number that is {least} or more.")
+    return int(value)
+
+
+def count(config: Config, key: str, default: int, least: int = 1) -> int:
+    value = config.int(key, None)
+    return default if value is None else whole_number(value, key, least)
+
+
+def number(config: Config, key: str, default: float) -> float:
+    value = config.float(key, None)
+    return default if value is None else value
+
+
+def amount(config: Config, key: str, default: float = 0) -> float:
+    """A number for which 0 and None mean "off"."""
+    value = config.float(key, default) or 0
+    if not value >= 0:
+        raise UserError(f"{key} is {value!r}. Use a positive number, or 0 to turn it off.")
+    return value
+
+
+def checked_callback(function: Any, name: str) -> Callable[..., Any]:
+    if not callable(function):
+        raise UserError(f"{name} is {function!r:.80}. Use a function.")
+    if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()):
+        raise UserError(f"{name} has to accept further keywords, so that more can be passed later. Add **kwargs to it.")
+    return function  # type: ignore[no-any-return]
+
+
+def callback(config: Config, key: str) -> Callable[..., Any] | None:
+    function = config.typed_value(key)
+    return None if function is None else checked_callback(function, key)
+
+
+def required_callback(config: Config, key: str, arguments: str) -> Callable[..., Any]:
+    return checked_callback(required(config, key, f"a function {key}(*, {arguments}, **kwargs)"), key)
+
+
+def refuse_unsupported(config: Config) -> None:
+    for key, remedy in REFUSED_KEYS.items():
+        if config.typed_value(key) not in (None, False, ""):
+            raise UserError(f"The config key {key!r} is not supported. {remedy}")
+    for key, value in mapping(config.typed_value("torch_dataloader_opts"), "torch_dataloader_opts").items():
+        if key not in _LOADER_TUNING and value:
+            raise UserError(
+                f"The option {key!r} of torch_dataloader_opts is not supported, as threads read the data here. "
+                f"Remove it. {suggest(key, _LOADER_TUNING)}"
+            )
+    if ignored := sorted(key for key in config.typed_dict if key.startswith("tf_")):
+        log.warning("The torch engine ignores the TensorFlow keys %s.", ", ".join(ignored))

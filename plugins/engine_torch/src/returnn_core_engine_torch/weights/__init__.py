@@ -1,0 +1,1 @@
+"""Building the model and filling it from files."""

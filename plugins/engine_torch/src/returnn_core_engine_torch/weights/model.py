@@ -1,0 +1,66 @@
+"""`get_model`, and everything that happens to its result before the first step."""
+
+import torch
+
+from returnn_core import Config, UserError
+from returnn_core.kit import examples, forward_compatible_kwargs, log
+from returnn_core_engine_torch import settings
+from returnn_core_engine_torch.checkpoints.origin import Origin
+from returnn_core_engine_torch.randomness import model_seed
+from returnn_core_engine_torch.weights.preload import Preloaded, fill, preload
+
+
+def build_model(
+    config: Config, origin: Origin, device: torch.device, float_dtype: torch.dtype | None, *, training: bool
+) -> torch.nn.Module:
+    get_model = settings.required_callback(config, "get_model", "epoch, step")
+    hooks = [settings.checked_callback(hook, "load_model_post_hooks") for hook in config.list("load_model_post_hooks")]
+    epoch, step = origin.model_epoch, origin.model_step
+    torch.manual_seed(model_seed(config.int("random_seed", 42) or 0, epoch, step))
+    model = get_model(epoch=epoch, step=step, device=str(device), **forward_compatible_kwargs())
+    if not isinstance(model, torch.nn.Module):
+        raise UserError(f"get_model returned {model!r:.80}. Return a torch.nn.Module.")
+    if float_dtype is not None:
+        model.to(float_dtype)
+
+    preloaded = _load(model, config, origin, training)
+    model.to(device)
+    _turn_into_buffers(model, preloaded.frozen)
+    for hook in hooks:
+        hook(model=model, **forward_compatible_kwargs())
+    if (options := config.typed_value("torch_compile")) or options == {}:
+        model.compile(**({} if isinstance(options, int) else settings.mapping(options, "torch_compile")))
+    size = sum(p.numel() for p in model.parameters() if not torch.nn.parameter.is_lazy(p))
+    log.info("Model: %s with %s parameters, on %s.", type(model).__name__, f"{size:,}", device)
+    return model
+
+
+def _load(model: torch.nn.Module, config: Config, origin: Origin, training: bool) -> Preloaded:
+    missing, surplus = [], []
+    if origin.weights is not None:
+        log.info("Loading %s", origin.path)
+        missing, surplus = fill(model, origin.weights, str(origin.path))
+    own = model.state_dict(keep_vars=True)
+    supplied = set() if origin.weights is None else own.keys() - missing
+    preloaded = preload(model, config, supplied, training=training, resumed=origin.is_resumed)
+    optional = {key for key, value in own.items() if getattr(value, "non_critical_for_restore", False)}
+    if lacking := [key for key in missing if key not in preloaded.supplied and key not in optional]:
+        raise UserError(
+            f"{origin.path} lacks the model's entries {examples(lacking, 10)}"
+            + (f" and has the surplus entries {examples(surplus, 10)}" if surplus else "")
+            + ". Use the model that it was saved from, or load it through preload_from_files with ignore_missing."
+        )
+    if surplus:
+        log.info("The model has no use for these entries of %s: %s", origin.path, examples(surplus, 10))
+    return preloaded
+
+
+def _turn_into_buffers(model: torch.nn.Module, keys: set[str]) -> None:
+    """These are then neither trained nor saved, under any of their names."""
+    frozen = {id(value) for key, value in model.state_dict(keep_vars=True).items() if key in keys} if keys else set()
+    for module in model.modules() if frozen else ():
+        for name, value in [*module._parameters.items(), *module._buffers.items()]:
+            if value is not None and id(value) in frozen:
+                module._parameters.pop(name, None)
+                module._buffers[name] = value.requires_grad_(False)
+                module._non_persistent_buffers_set.add(name)
