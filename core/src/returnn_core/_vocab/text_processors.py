@@ -46,6 +46,7 @@ _NAMED: dict[str, TextProcessor] = {
     "lowercase_keep_special": _lowercase_keep_special,
 }
 _FORMS = [*_NAMED, "get_remove_chars(chars)", "get_replace(old, new)"]
+_UNSUPPORTED = ("english_cleaners", "transliteration_cleaners", "convert_to_ascii", "expand_", "normalize_numbers")
 
 
 def text_processor(spec: Any) -> TextProcessor:
@@ -57,6 +58,10 @@ def text_processor(spec: Any) -> TextProcessor:
         return functools.partial(_chain, [text_processor(item) for item in spec or ()])
     if isinstance(spec, str) and spec in _NAMED:
         return _NAMED[spec]
+    if str(spec).startswith(_UNSUPPORTED):
+        raise UserError(
+            f"The text processor {spec!r} is not supported. Pass a function, or convert the text beforehand."
+        )
     match _parse_call(str(spec)):
         case "get_remove_chars", [str() | list() | tuple() as chars]:
             return functools.partial(_remove_chars, chars)

@@ -17,6 +17,7 @@ class Speller:
 
     def __init__(self, labels: Iterable[str], suffix: str = "", prefix: str = "") -> None:
         self._labels, self._suffix, self._prefix = frozenset(labels), suffix, prefix
+        self._finals = {label for label in self._labels if not (suffix and label.endswith(suffix))}
         stems = {label.removesuffix(suffix) for label in self._labels}
         self._beginnings = {stem[:end] for stem in stems for end in range(1, len(stem) + 1)}
 
@@ -27,7 +28,7 @@ class Speller:
         for position in range(len(self._prefix), len(text)):
             levels.append({start: self._steps(text, start, position) for start in starts})
             starts = {start for steps in levels[-1].values() for _, start in steps}
-        states: dict[int, State] = {start: text[start:] if text[start:] in self._labels else 0 for start in starts}
+        states: dict[int, State] = {start: text[start:] if text[start:] in self._finals else 0 for start in starts}
         for level in reversed(levels):
             states = {start: _state([(piece, states[to]) for piece, to in steps]) for start, steps in level.items()}
         return states[0]

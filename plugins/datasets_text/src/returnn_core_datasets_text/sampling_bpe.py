@@ -32,6 +32,10 @@ class SamplingBytePairEncoding(Vocabulary):
         if label_postfix_merge_symbol and word_prefix_symbol:
             raise UserError("label_postfix_merge_symbol and word_prefix_symbol are both set. Remove one of them.")
         super().__init__(vocab_file, seq_postfix=seq_postfix, **options)
+        if word_prefix_symbol and not any(label.startswith(word_prefix_symbol) for label in self.labels):
+            raise UserError(
+                f"No label in {self._origin} starts with word_prefix_symbol={word_prefix_symbol!r}. Correct it."
+            )
         self.breadth_prob = breadth_prob
         suffix = "" if word_prefix_symbol else label_postfix_merge_symbol or "@@"
         self._speller = Speller(self.labels, suffix, word_prefix_symbol or "")

@@ -1,6 +1,5 @@
 """Subwords from a SentencePiece model."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -8,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from returnn_core import UserError, Vocabulary
-from returnn_core.kit import FilePath, read_bytes
+from returnn_core.kit import FilePath, error_context, read_bytes
 from returnn_core_datasets_text.lattice import Speller
+from returnn_core_datasets_text.piece_sampling import piece_sampler
 
 MAX_MODEL_BYTES = 256 << 20
-
-# The library has one seed for the whole process, so no other thread may come between setting it and sampling.
-_SAMPLING = threading.Lock()
 
 
 class SentencePieces(Vocabulary):
@@ -51,25 +48,15 @@ class SentencePieces(Vocabulary):
             control_symbols=control_symbols,
             user_defined_symbols=user_defined_symbols,
         )
-        self._origin, self.is_random = origin, bool(enable_sampling)
-        # Passed with each call, as a pickled processor forgets its options.
-        self._options: dict[str, Any] = {"add_bos": add_bos, "add_eos": add_eos, "reverse": reverse}
-        if enable_sampling:
-            self._options |= {"enable_sampling": True, "nbest_size": nbest_size, "alpha": alpha}
-        try:
-            self.encode("a", np.random.RandomState(0))
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise UserError(f"{origin} cannot encode with {self._options}: {error} Correct these options.") from None
+        with error_context(origin):
+            self._sampler = piece_sampler(self.sp, nbest_size, alpha) if enable_sampling else None
+        self._origin, self.is_random, self._reverse = origin, self._sampler is not None, reverse
+        self._before = self._marker("add_bos", self.bos_label_id) if add_bos else []
+        self._after = self._marker("add_eos", self.eos_label_id) if add_eos else []
 
     def encode(self, text: str, random_state: np.random.RandomState | None = None) -> list[int]:
-        if not self.is_random:
-            return list(self.sp.encode(text, **self._options))
-        import sentencepiece
-
-        seed = int((random_state or self._random_state).randint(2**31))
-        with _SAMPLING:
-            sentencepiece.set_random_generator_seed(seed)
-            return list(self.sp.encode(text, **self._options))
+        ids = self._sampler(text, random_state or self._random_state) if self._sampler else self.sp.encode(text)
+        return [*self._before, *(ids[::-1] if self._reverse else ids), *self._after]
 
     def split(self, text: str, random_state: np.random.RandomState) -> Iterable[str]:
         return [self.labels[index] for index in self.encode(text, random_state)]
@@ -77,6 +64,11 @@ class SentencePieces(Vocabulary):
     def segmentations(self, word: str) -> Iterator[list[str]]:
         """Every way to write `word`, once normalised, with the model's ordinary pieces."""
         return self._speller.spellings(self.sp.normalize(word))
+
+    def _marker(self, option: str, index: int | None) -> list[int]:
+        if index is None:
+            raise UserError(f"{self._origin} has no piece for {option}. Remove the option.")
+        return [index]
 
     @cached_property
     def _speller(self) -> Speller:

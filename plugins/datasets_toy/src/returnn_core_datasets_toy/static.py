@@ -26,10 +26,12 @@ class StaticDataset:
             dims.setdefault("data", input_dim)
         for key in sorted({*dims, *(target_list or ())} - first.keys()):
             raise UserError(f"The options name the key {key!r}, which the data does not have. {suggest(key, first)}")
-        self.streams = {key: _describe(key, array, dims.get(key)) for key, array in first.items()}
         for index, seq in enumerate(self._seqs):
-            if _layout(seq) != _layout(first):
-                raise UserError(f"data[{index}] has {_layout(seq)}, but data[0] has {_layout(first)}. Make them alike.")
+            if seq.keys() != first.keys():
+                raise UserError(
+                    f"data[{index}] has the keys {list(seq)}, but data[0] has {list(first)}. Make them alike."
+                )
+        self.streams = {key: _describe(key, [seq[key] for seq in self._seqs], dims.get(key)) for key in first}
 
     def __len__(self) -> int:
         return len(self._seqs)
@@ -50,14 +52,21 @@ class StaticDataset:
         return {key: np.array([len(seq[key]) for seq in self._seqs]) for key in self.streams}
 
 
-def _describe(key: str, array: Array, declared: int | Sequence[int] | None) -> Stream:
-    if array.ndim == 0 or array.dtype.kind not in "biuf":
-        raise UserError(f"data[0][{key!r}] is {array!r:.60}. Use an array of numbers with time as its first axis.")
-    dim, ndim = declared if isinstance(declared, Sequence) else (declared, array.ndim)
-    if ndim != array.ndim or (ndim > 1 and dim not in (None, array.shape[-1])):
-        raise UserError(f"{key!r} is declared as {(dim, ndim)}, but has the shape {array.shape}. Correct (dim, ndim).")
-    return Stream(array.dtype, sparse=True, dim=dim) if ndim == 1 else Stream(array.dtype, array.shape[1:])
-
-
-def _layout(seq: Mapping[str, Array]) -> dict[str, tuple[str | int, ...]]:
-    return {key: ("time", *array.shape[1:]) if array.ndim else () for key, array in seq.items()}
+def _describe(key: str, arrays: list[Array], declared: int | Sequence[int] | None) -> Stream:
+    first = arrays[0]
+    if first.ndim == 0 or first.dtype.kind not in "biuf":
+        raise UserError(f"data[0][{key!r}] is {first!r:.60}. Use an array of numbers with time as its first axis.")
+    for index, array in enumerate(arrays):
+        same_axes = array.ndim == first.ndim and array.shape[1:][-1:] == first.shape[1:][-1:]
+        if not same_axes or (array.size and not np.can_cast(array.dtype, first.dtype, "same_kind")):
+            raise UserError(
+                f"data[{index}][{key!r}] is {array.dtype} of shape {array.shape}, "
+                f"but the first is {first.dtype} of shape {first.shape}. Make them alike."
+            )
+    dim, ndim = declared if isinstance(declared, Sequence) else (declared, first.ndim)
+    if ndim != first.ndim or (ndim > 1 and dim not in (None, first.shape[-1])):
+        raise UserError(f"{key!r} is declared as {(dim, ndim)}, but has the shape {first.shape}. Correct (dim, ndim).")
+    if ndim == 1:
+        return Stream(first.dtype, sparse=True, dim=dim)
+    sizes = ({array.shape[axis] for array in arrays} for axis in range(1, ndim))
+    return Stream(first.dtype, [size.pop() if len(size) == 1 else None for size in sizes])

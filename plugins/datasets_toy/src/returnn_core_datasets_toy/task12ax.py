@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from returnn_core import Dataset, Seq, Stream, UserError
-from returnn_core.kit import ORDER_OPTIONS, Corpus, DatasetOptions, Epoch, IndexedEpoch, Indices, Ordering
+from returnn_core.kit import Corpus, DatasetOptions, Epoch, IndexedEpoch, Indices, Ordering
 
 _SYMBOLS = "123ABCXYZ"
 
@@ -25,8 +25,7 @@ class Task12AXDataset(Dataset):
                 raise UserError(
                     f"An endless dataset cannot have the seq_ordering {self._mode(epoch=1)!r}. Set num_seqs."
                 )
-            order_options = set(ORDER_OPTIONS) - {"seq_ordering", "partition_epoch", "unique_seq_tags"}
-            options.refuse(*sorted(order_options), remedy="Set num_seqs.")
+            options.refuse("seq_list_filter_file", "epoch_wise_filter", remedy="Set num_seqs.")
         elif isinstance(num_seqs, int | float | np.integer) and num_seqs >= 1 and num_seqs % 1 == 0:
             size = int(num_seqs)
             self.corpus = Corpus(size, lambda: [f"seq-{index}" for index in range(size)])
