@@ -1,11 +1,12 @@
 """Epochs that put the keys of several members side by side."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import TypeAlias
 
 from returnn_core import BadSequenceError, Dataset, Seq, UserError
 from returnn_core.kit import Array, Batch, Corpus, Epoch, IndexedEpoch, Indices, SkipBudget, error_context
+from returnn_core_datasets_meta.streams import Numbered, NumberedStream, as_asked
 
 DataMap: TypeAlias = Mapping[str, tuple[str, str]]  # From our key to the member's name and its key.
 
@@ -57,7 +58,7 @@ class JoinedEpoch(IndexedEpoch):
         return by_member
 
 
-class JoinedStream(Epoch):
+class JoinedStream(NumberedStream):
     """The same where a part is a stream.
 
     `expected` has the tags that streams were asked for. `whole` has members' entire corpora, for look-up as the
@@ -78,13 +79,13 @@ class JoinedStream(Epoch):
         self._parts, self._leader, self._data_map = parts, leader, data_map
         self._expected, self._whole = expected, whole
 
-    def stream(self) -> Iterator[Seq]:
-        return iter(self)
-
-    def numbered(self, start: int = 0, threads: int | None = None) -> Generator[tuple[int, Seq], None, None]:
+    def produce(self, start: int, threads: int | None) -> Numbered:
         budget = SkipBudget(self)
-        with error_context(self.place), ExitStack() as stack:
-            streams = {name: stack.enter_context(closing(self._checked(name, start, threads))) for name in self._parts}
+        with ExitStack() as stack:
+            streams = {
+                name: stack.enter_context(closing(as_asked(part, self._expected.get(name), start, threads)))
+                for name, part in self._parts.items()
+            }
             for position, seqs in _common_positions(streams):
                 lead = seqs[self._leader]
                 try:
@@ -95,20 +96,6 @@ class JoinedStream(Epoch):
                 joined = _join(lead.tag, seqs, self._data_map)
                 joined.complete_frac = lead.complete_frac
                 yield position, joined
-
-    def _checked(self, name: str, start: int, threads: int | None) -> Generator[tuple[int, Seq], None, None]:
-        """Users' own classes may ignore the order that they are given, which would pair the wrong data."""
-        part, tags, reached = self._parts[name], self._expected.get(name), start
-        remedy = "Make it follow the seq_list that it is given, or name it as the seq_order_control_dataset."
-        with closing(part.numbered(start, threads)) as numbered:
-            for position, seq in numbered:
-                if tags is not None and (position >= len(tags) or seq.tag != tags[position]):
-                    wanted = repr(tags[position]) if position < len(tags) else "the end"
-                    raise UserError(f"{part.dataset.name!r} gave {seq.tag!r} in place of {wanted}. {remedy}")
-                reached = position + 1
-                yield position, seq
-        if tags is not None and reached + part.dataset.skip_bad_seqs < len(tags):
-            raise UserError(f"{part.dataset.name!r} ended before {tags[reached]!r}. {remedy}")
 
 
 def _common_positions(streams: Mapping[str, Iterator[tuple[int, Seq]]]) -> Iterator[tuple[int, dict[str, Seq]]]:

@@ -8,15 +8,27 @@ import attrs
 import numpy as np
 
 from returnn_core import Dataset, Stream, UserError
-from returnn_core.kit import Array, Epoch, IndexedEpoch, error_context, log, suggest
+from returnn_core.kit import (
+    ORDER_OPTIONS,
+    Array,
+    Corpus,
+    DatasetOptions,
+    Epoch,
+    IndexedEpoch,
+    Indices,
+    Ordering,
+    error_context,
+    log,
+    suggest,
+)
 
-UNSHARDED = {"_num_shards": 1, "_shard_index": 0}
+UNSHARDED: Mapping[str, Any] = {"_num_shards": 1, "_shard_index": 0}
 NO_INDICES = np.zeros(0, np.int64)
 
 
 def open_leader(wrapper: Dataset, spec: Any, name: str) -> Dataset:
     """Open a member that makes its own order, and so does the wrapper's sharding."""
-    member = wrapper.open_member(spec, name)
+    member = wrapper.open_member(spec, name, {"skip_bad_seqs": wrapper.options.skip_bad_seqs})
     check_shard(wrapper, member)
     return member
 
@@ -33,15 +45,40 @@ def check_shard(wrapper: Dataset, member: Dataset) -> None:
 
 def open_follower(wrapper: Dataset, spec: Any, name: str) -> Dataset:
     """Open a member that is told which sequences to read, and make sure that it can be told."""
-    member = wrapper.open_member(spec, name, UNSHARDED)
+    member = wrapper.open_member(spec, name, {"skip_bad_seqs": wrapper.options.skip_bad_seqs, **UNSHARDED})
     member.epoch(1, seq_list=[]) if member.corpus is None else member.epoch(1, seq_order=NO_INDICES)
     return member
+
+
+def warn_of_ignored_order(dataset: Dataset, deciding: Dataset, *also: str) -> None:
+    changed = dataset.options.changed(*ORDER_OPTIONS, *also)
+    if ignored := " and ".join(n for n in changed if getattr(dataset.options, n) != getattr(deciding.options, n)):
+        log.warning(
+            "Dataset %r ignores %s, as %r decides the order. Set it there.", dataset.name, ignored, deciding.name
+        )
+
+
+def cut_epoch(options: DatasetOptions, size: int, number: int) -> Indices:
+    """The positions that `partition_epoch` and `repeat_epoch` take from `size` sequences that are sharded already."""
+    plain = DatasetOptions(partition_epoch=options.partition_epoch, repeat_epoch=options.repeat_epoch)
+    return Ordering(plain, Corpus(size, list)).indices(number) if size else NO_INDICES
 
 
 def member_stream(member: Dataset, key: str) -> Stream:
     if key not in member.streams:
         raise UserError(f"data_map names the key {key!r}, which {member.name!r} lacks. {suggest(key, member.streams)}")
     return member.streams[key]
+
+
+def stream_difference(found: Mapping[str, Stream], expected: Mapping[str, Stream]) -> str | None:
+    """What keeps sequences of the two from sharing a batch, if anything. Labels do not count."""
+    if found.keys() != expected.keys():
+        return f"the keys {sorted(found)}, not {sorted(expected)}"
+    for key, stream in found.items():
+        for field in ("dtype", "shape", "sparse", "dim", "has_time"):
+            if getattr(stream, field) != getattr(expected[key], field):
+                return f"the {field} {getattr(stream, field)} for {key!r}, not {getattr(expected[key], field)}"
+    return None
 
 
 def epoch_tags(epoch: Epoch) -> list[str]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from returnn_core import Dataset, UserError
 from returnn_core.kit import (
-    ORDER_OPTIONS,
     Array,
     Corpus,
     DatasetOptions,
@@ -33,6 +32,7 @@ from returnn_core_datasets_meta.members import (
     open_follower,
     open_leader,
     time_lengths,
+    warn_of_ignored_order,
     with_dims,
 )
 from returnn_core_datasets_meta.meta_files import read_data_lengths, read_tag_lists
@@ -64,7 +64,7 @@ class MetaDataset(Dataset):
         self.streams = with_dims(streams, data_dims)
         self._seq_lens_file = seq_lens_file and require_file(seq_lens_file)
         self._maps = self._map_tags(seq_list_file, control)
-        self._listed_by_name = bool(seq_list_file)
+        self._has_list_file = bool(seq_list_file)
         self._ordering: Ordering | None = None
         if control:
             self.corpus = self._members[control].corpus
@@ -77,12 +77,21 @@ class MetaDataset(Dataset):
                 f"The dataset {self._leader!r} has no complete list of tags to put in order. "
                 f"Set seq_order_control_dataset={self._leader!r}, or give a seq_list_file."
             )
+        self._missing_reported = False
         self._warn_of_ignored_options(data_dtypes)
+
+    @property
+    def _deciding(self) -> Dataset:
+        """The dataset whose options make the order."""
+        return self if self._ordering else self._members[self._leader]
 
     def plan(self, number: int) -> Epoch:
         if self._ordering is not None:
-            return self.select(number, self._ordering.indices(number))
-        return self._follow(number, self._members[self._leader].epoch(number))
+            epoch = self.select(number, self._ordering.indices(number))
+        else:
+            epoch = self._follow(number, self._members[self._leader].epoch(number))
+        self._warn_of_missing_tags()
+        return epoch
 
     def select(self, number: int, indices: Indices) -> Epoch:
         if not self._maps:
@@ -107,8 +116,8 @@ class MetaDataset(Dataset):
         """Join the others to the leader's epoch. `rows` or `tags` say what the leader was asked for, if anything."""
         asked = rows is not None or tags is not None
         if not asked and self._maps:
-            rows = lead.indices
-            if rows is None and self._listed_by_name:
+            rows = None if self.corpus is None else lead.indices
+            if rows is None and self._has_list_file:
                 rows = self._maps[self._leader].wanted.find(epoch_tags(lead))
         with self._naming_the_leader():
             if rows is None:
@@ -155,7 +164,7 @@ class MetaDataset(Dataset):
         try:
             yield
         except UserError as error:
-            origin = "seq_list_file" if self._listed_by_name else repr(self._members[self._leader].name)
+            origin = "seq_list_file" if self._has_list_file else repr(self._members[self._leader].name)
             count = f", which has {len(self.corpus)} sequences" if self.corpus else ""
             error.args = (f"{error} The tags come from {origin}{count}.",)
             raise
@@ -187,15 +196,19 @@ class MetaDataset(Dataset):
         lengths[rows] = time_lengths(tag_map.follow(1, rows), key, len(rows))
         return lengths
 
+    def _warn_of_missing_tags(self) -> None:
+        """Hours may pass before the sub-epoch that needs them."""
+        deciding = self._deciding.options
+        if not self._missing_reported and deciding.partition_epoch > 1 and not deciding.seq_list_filter_file:
+            self._missing_reported = True
+            for tag_map in self._maps.values():
+                tag_map.warn_of_missing()
+
     def _warn_of_ignored_options(self, data_dtypes: Mapping[str, str] | None) -> None:
-        deciding = self if self._ordering else self._members[self._leader]
-        for dataset in (self, *self._members.values()):
-            changed = dataset.options.changed(*ORDER_OPTIONS)
-            if ignored := [n for n in changed if getattr(dataset.options, n) != getattr(deciding.options, n)]:
-                log.warning(
-                    "Dataset %r: %s has no effect, as %r decides the order. Set it there.",
-                    *(dataset.name, " and ".join(ignored), deciding.name),
-                )
+        deciding = self._deciding
+        warn_of_ignored_order(self, deciding, "fixed_random_seed")
+        for member in self.members:
+            warn_of_ignored_order(member, deciding)
         for key, dtype in checked_dict(data_dtypes, "data_dtypes", "{key: dtype}").items():
             if key in self.streams and dtype != self.streams[key].dtype:
                 log.warning("Dataset %r: data_dtypes is ignored; %r stays %s.", self.name, key, self.streams[key].dtype)

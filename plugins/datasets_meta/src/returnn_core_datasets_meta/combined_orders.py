@@ -1,0 +1,67 @@
+"""CombinedDataset's own orderings. The generators and the order of calls on them decide users' results."""
+
+import math
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from returnn_core import UserError
+from returnn_core.kit import Indices
+from returnn_core_datasets_meta.mixed import Schedule
+from returnn_core_datasets_meta.taking_turns import Chooser, Lane
+
+REMAINING = "remaining"
+
+
+def shuffled_owners(sizes: Sequence[int], seed: int) -> Indices:
+    owners = np.repeat(np.arange(len(sizes)), sizes).tolist()
+    random.Random(int(seed)).shuffle(owners)
+    return np.array(owners, np.int64)
+
+
+def interleaved_owners(sizes: Sequence[int], gumbel_scale: float | str | None, seed: int) -> Indices:
+    if not gumbel_scale:
+        owners, places = Schedule.chained(sizes)
+        return owners[np.argsort((places + 1) / np.array(sizes)[owners], kind="stable")]
+    generator, used, chosen = np.random.RandomState(seed), [0] * len(sizes), []
+    while unfinished := [j for j, size in enumerate(sizes) if used[j] < size]:
+        owner = unfinished[_noisy_choice([(used[j], sizes[j]) for j in unfinished], gumbel_scale, generator)]
+        used[owner] += 1
+        chosen.append(owner)
+    return np.array(chosen, np.int64)
+
+
+def _noisy_choice(progress: Sequence[tuple[int, float]], scale: float | str, generator: np.random.RandomState) -> int:
+    factor = 1 - max((used + 1) / size for used, size in progress) if scale == REMAINING else float(scale)
+    noise = generator.gumbel(size=len(progress)).tolist()
+    scores = [math.log(size - used) + factor * draw for (used, size), draw in zip(progress, noise, strict=True)]
+    return scores.index(max(scores))
+
+
+def interleaving(gumbel_scale: float | str | None, seed: int) -> Chooser:
+    """`interleaved_owners` for members of unknown size."""
+    generator = np.random.RandomState(seed)
+
+    def choose(lanes: Sequence[Lane]) -> Lane:
+        if gumbel_scale:
+            return lanes[_noisy_choice([(lane.used, _size(lane)) for lane in lanes], gumbel_scale, generator)]
+        return min(lanes, key=lambda lane: lane.next_frac or (lane.used + 1) / _size(lane))
+
+    return choose
+
+
+def drawing(seed: int) -> Chooser:
+    """`shuffled_owners` for members of unknown size: the chance of each is what it has left."""
+    generator = random.Random(int(seed))
+    return lambda lanes: generator.choices(lanes, [_size(lane) - lane.used for lane in lanes])[0]
+
+
+def _size(lane: Lane) -> float:
+    """The best guess at the size of an unfinished member."""
+    size: float | None = lane.epoch.size or lane.epoch.dataset.options.estimated_num_seqs
+    if not size and lane.next_frac:
+        size = (lane.used + 1) / lane.next_frac
+    if not size:
+        raise UserError(f"The size of {lane.epoch.dataset.name!r} is unknown. Give it the option estimated_num_seqs.")
+    return max(size, lane.used + 1)

@@ -1,0 +1,146 @@
+"""Epochs in which each position comes from one of several parts, by a schedule that is known ahead."""
+
+import heapq
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from returnn_core import Dataset, Seq
+from returnn_core.kit import Array, Batch, Epoch, IndexedEpoch, Indices, count_repeats
+from returnn_core_datasets_meta.members import NO_INDICES, epoch_tags
+from returnn_core_datasets_meta.streams import Numbered, NumberedStream
+
+
+class Schedule(NamedTuple):
+    """For each position, the part that it comes from and the position in that part."""
+
+    owners: Indices
+    places: Indices
+
+    @classmethod
+    def chained(cls, sizes: Sequence[int]) -> "Schedule":
+        return cls(np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(size) for size in sizes]))
+
+    @classmethod
+    def of_owners(cls, owners: Indices) -> "Schedule":
+        """Each entry takes the next unused position of its part."""
+        earlier = count_repeats(owners)
+        return cls(owners, np.zeros_like(owners) if earlier is None else earlier)
+
+    @classmethod
+    def in_turn(cls, sizes: Sequence[int]) -> "Schedule":
+        chained = cls.chained(sizes)
+        return chained.at(np.argsort(chained.places, kind="stable"))
+
+    def at(self, positions: Indices) -> "Schedule":
+        return Schedule(self.owners[positions], self.places[positions])
+
+
+def known_sizes(parts: Sequence[Epoch]) -> list[int] | None:
+    sizes = [part.size for part in parts if part.size is not None]
+    return sizes if len(sizes) == len(parts) else None
+
+
+def mix(dataset: Dataset, number: int, parts: Sequence[Epoch], schedule: Schedule) -> Epoch:
+    indexed = [part for part in parts if isinstance(part, IndexedEpoch)]
+    if len(indexed) == len(parts):
+        return MixedEpoch(dataset, number, indexed, schedule)
+    return MixedStream(dataset, number, parts, schedule)
+
+
+class MixedEpoch(IndexedEpoch):
+    def __init__(self, dataset: Dataset, number: int, parts: Sequence[IndexedEpoch], schedule: Schedule) -> None:
+        super().__init__(dataset, number, len(schedule.owners))
+        self._parts, self._schedule = parts, schedule
+        self.min_threads = sum(part.min_threads for part in parts)
+
+    def read(self, positions: Indices) -> list[Seq]:
+        return _scatter([(rows, part.read(places)) for part, rows, places in self._split(positions)])
+
+    def tags(self, positions: Indices) -> list[str]:
+        return _scatter([(rows, part.tags(places)) for part, rows, places in self._split(positions)])
+
+    def lengths(self) -> Mapping[str, Array]:
+        known = [(rows, places, part.lengths()) for part, rows, places in self._split(np.arange(len(self)))]
+        keys = [key for key in self.dataset.streams if all(key in lengths for _, _, lengths in known)]
+        mixed = {key: np.zeros(len(self), np.int64) for key in keys}
+        for rows, places, lengths in known:
+            for key in keys:
+                mixed[key][rows] = lengths[key][places]
+        return mixed
+
+    def read_padded(self, positions: Indices, keys: Collection[str]) -> Batch:
+        pieces = [(rows, part.read_padded(places, keys)) for part, rows, places in self._split(positions)]
+        if len(pieces) == 1:
+            return pieces[0][1]
+        if any(len({piece.data[key].shape[2:] for _, piece in pieces}) != 1 for key in keys):
+            return super().read_padded(positions, keys)  # Raises, and names the sequences that do not fit together.
+        batch = Batch(_scatter([(rows, piece.tags) for rows, piece in pieces]), {}, {})
+        for key in keys:
+            batch.data[key] = _stack([(rows, piece.data[key]) for rows, piece in pieces], len(positions))
+            if key in pieces[0][1].lengths:
+                batch.lengths[key] = _stack([(rows, piece.lengths[key]) for rows, piece in pieces], len(positions))
+        return batch
+
+    def _split(self, positions: Indices) -> Iterator[tuple[IndexedEpoch, Indices, Indices]]:
+        """The parts concerned, each with its rows of `positions` and their places in it."""
+        owners, places = self._schedule.at(positions)
+        for owner in np.flatnonzero(np.bincount(owners)).tolist():
+            rows = np.flatnonzero(owners == owner)
+            yield self._parts[owner], rows, places[rows]
+
+
+def _scatter(pieces: Sequence[tuple[Indices, list[Any]]]) -> list[Any]:
+    items = [item for _, piece in pieces for item in piece]
+    return [items[i] for i in np.argsort(np.concatenate([NO_INDICES, *(rows for rows, _ in pieces)])).tolist()]
+
+
+def _stack(pieces: Sequence[tuple[Indices, Array]], count: int) -> Array:
+    arrays = [array for _, array in pieces]
+    stacked = np.zeros((count, *max(array.shape[1:] for array in arrays)), np.result_type(*arrays))
+    for rows, array in pieces:
+        target = stacked if array.ndim == 1 else stacked[:, : array.shape[1]]
+        target[rows] = array
+    return stacked
+
+
+class MixedStream(NumberedStream):
+    def __init__(self, dataset: Dataset, number: int, parts: Sequence[Epoch], schedule: Schedule) -> None:
+        super().__init__(dataset, number, len(schedule.owners))
+        self._shares = []
+        for owner, part in enumerate(parts):
+            if len(positions := np.flatnonzero(schedule.owners == owner)):
+                self._shares.append((positions, *_ascending(part, schedule.places[positions])))
+
+    def produce(self, start: int, threads: int | None) -> Numbered:
+        with ExitStack() as stack:
+            shares = [stack.enter_context(closing(_share(*share, start, threads))) for share in self._shares]
+            yield from heapq.merge(*shares, key=itemgetter(0))
+
+
+def _ascending(part: Epoch, places: Indices) -> tuple[Epoch, Indices]:
+    """An epoch and ascending places in it that give the same sequences as `places` in `part`."""
+    member, everything = part.dataset, np.arange(len(places))
+    if isinstance(part, IndexedEpoch):
+        return MixedEpoch(member, part.number, [part], Schedule(np.zeros_like(places), places)), everything
+    if (np.diff(places) > 0).all():
+        return part, places
+    if part.indices is not None:
+        return member.epoch(part.number, seq_order=part.indices[places]), everything
+    tags = epoch_tags(part)
+    return member.epoch(part.number, seq_list=[tags[place] for place in places.tolist()]), everything
+
+
+def _share(positions: Indices, part: Epoch, places: Indices, start: int, threads: int | None) -> Numbered:
+    first = int(np.searchsorted(positions, start))
+    if first == len(places):
+        return
+    with closing(part.numbered(int(places[first]), threads)) as numbered:
+        for place, seq in numbered:
+            if (row := int(np.searchsorted(places, place))) == len(places):
+                return
+            if places[row] == place:
+                yield int(positions[row]), Seq(seq.tag, seq.data)

@@ -1,0 +1,124 @@
+"""VariableDataset: another dataset in each epoch."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from returnn_core import Dataset, UserError, open_dataset
+from returnn_core.kit import (
+    ORDER_OPTIONS,
+    Corpus,
+    DatasetOptions,
+    Epoch,
+    Indices,
+    dataset_dict,
+    forward_compatible_kwargs,
+)
+from returnn_core_datasets_meta.members import check_shard, checked_count, stream_difference
+
+
+@attrs.define(eq=False)
+class _Opened:
+    spec: Any
+    dataset: Dataset
+    epochs: weakref.WeakSet[Epoch] = attrs.field(factory=weakref.WeakSet)
+
+
+class VariableDataset(Dataset):
+    def __init__(
+        self,
+        options: DatasetOptions,
+        *,
+        get_dataset: Callable[..., Any],
+        dataset_lru_cache_size: int = 1,
+        always_same_tags: bool = False,
+    ) -> None:
+        super().__init__(options)
+        options.refuse(*ORDER_OPTIONS, "fixed_random_seed", remedy="Put it into the dict that get_dataset returns.")
+        if not callable(get_dataset):
+            raise UserError("get_dataset has to be a function `f(*, epoch, **kwargs)` that returns a dataset dict.")
+        self._get_dataset = get_dataset
+        self._cache_size = checked_count(dataset_lru_cache_size, "dataset_lru_cache_size")
+        self._opened: list[_Opened] = []  # The one used last is last.
+        self.resources.callback(self._close_all)
+        self.streams = {}
+        first = self._dataset_of(1).dataset
+        self.streams = first.streams
+        if always_same_tags and first.corpus is not None:
+            tags = first.corpus.tags
+            self.corpus = Corpus(len(tags), lambda: tags)
+
+    def plan(self, number: int) -> Epoch:
+        return self._epoch(number)
+
+    def select(self, number: int, indices: Indices) -> Epoch:
+        return self._epoch(number, seq_order=indices)
+
+    def select_tags(self, number: int, tags: Sequence[str]) -> Epoch:
+        return self._epoch(number, seq_list=tags)
+
+    def _epoch(self, number: int, **order: Any) -> Epoch:
+        opened = self._dataset_of(number)
+        epoch = opened.dataset.epoch(number, **order)
+        opened.epochs.add(epoch)
+        return epoch
+
+    def _dataset_of(self, number: int) -> _Opened:
+        spec = dataset_dict(self._get_dataset(epoch=number, self=self, **forward_compatible_kwargs()))
+        opened = next((opened for opened in self._opened if _same(opened.spec, spec)), None)
+        self._opened = [other for other in self._opened if other is not opened]
+        self._make_room()
+        opened = opened or _Opened(_copied(spec), self._open(spec, number))
+        self._opened.append(opened)
+        self.members = [opened.dataset]
+        return opened
+
+    def _make_room(self) -> None:
+        """Done before the next one opens, so that its memory and cached files are free by then."""
+        for old in self._opened[: max(len(self._opened) + 1 - self._cache_size, 0)]:
+            if not old.epochs and not isinstance(old.spec, Dataset):  # The user may hand in an open one again.
+                self._opened.remove(old)
+                old.dataset.close()
+
+    def _open(self, spec: Any, number: int) -> Dataset:
+        defaults = {**self.options.inherited(), "skip_bad_seqs": self.options.skip_bad_seqs}
+        dataset = open_dataset(spec, name=f"{self.name}.dataset", defaults=defaults, ranks=self.options.ranks)
+        try:
+            check_shard(self, dataset)
+            if self.streams and (difference := stream_difference(dataset.streams, self.streams)):
+                raise UserError(f"The dataset of epoch {number} has {difference} as in epoch 1. Keep them the same.")
+            if self.corpus is not None and not _same_tags(dataset.corpus, self.corpus):
+                raise UserError(
+                    f"Epoch {number} has other tags than epoch 1, or another order. Unset always_same_tags."
+                )
+        except BaseException:
+            dataset.close()
+            raise
+        return dataset
+
+    def _close_all(self) -> None:
+        while self._opened:
+            self._opened.pop().dataset.close()
+
+
+def _same_tags(found: Corpus | None, expected: Corpus) -> bool:
+    return found is not None and (found.tags == expected.tags or list(found.tags) == list(expected.tags))
+
+
+def _copied(node: Any) -> Any:
+    """A copy of the containers alone, as `get_dataset` may change one dict in place and return it again."""
+    if type(node) is dict:
+        return {key: _copied(value) for key, value in node.items()}
+    return type(node)(map(_copied, node)) if type(node) in (list, tuple) else node
+
+
+def _same(old: Any, new: Any) -> bool:
+    """Like `==`, which fails on arrays."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() == new.keys() and all(_same(value, new[key]) for key, value in old.items())
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        return len(old) == len(new) and all(map(_same, old, new))
+    return old is new or (not isinstance(old, np.ndarray) and not isinstance(new, np.ndarray) and bool(old == new))

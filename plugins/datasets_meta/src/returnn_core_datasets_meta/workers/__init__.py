@@ -1,0 +1,1 @@
+"""Worker processes, for Python callbacks that would hold the interpreter lock."""
