@@ -2,7 +2,7 @@
 
 import numbers
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -65,8 +65,13 @@ class DistributeFilesDataset(Dataset):
         self._last_split: tuple[int, list[list[int]]] | None = None
         with holding_for_trial(self._cache), self._open(for_trial(self._dict(self._entries[:1])), "trial") as trial:
             self.streams, self._skip_bad_seqs = dict(trial.streams), trial.skip_bad_seqs
+            self._target_keys = list(trial.target_keys)
         self._sub_epochs = SubEpochs(self._open_epoch, ahead)
         self.resources.callback(self._sub_epochs.close)
+
+    @property
+    def target_keys(self) -> Sequence[str]:
+        return self._target_keys
 
     @property
     def skip_bad_seqs(self) -> int:

@@ -7,8 +7,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from returnn_core import UserError
-from returnn_core.kit import Epoch, log
+import numpy as np
+
+from returnn_core import Dataset, UserError
+from returnn_core.kit import Corpus, Epoch, IndexedEpoch, Ordering, log
 from returnn_core_datasets_distribute.holding import NotNowError
 
 # Opens the sub-dataset of an epoch and plans it. The event is given when that is done ahead, and asks to give up.
@@ -16,6 +18,7 @@ Opener = Callable[[int, threading.Event | None], Epoch]
 
 _STOP_SECONDS = 2.0  # A thread that is stuck on a file server is left behind, and tidies up when it returns.
 _REPORT_SECONDS = 30.0
+_WARM_UP_SEQS = 64
 
 
 class _SubEpoch:
@@ -28,24 +31,40 @@ class _SubEpoch:
         self._epoch: Epoch | None = None
         self._error: BaseException | None = None
 
+    @property
+    def is_put_off(self) -> bool:
+        """Nobody is opening it, and nobody has."""
+        return not self._users and self._epoch is None and self._error is None
+
     def open_ahead(self, after: "_SubEpoch") -> None:
         self.enter()
-        self.thread = threading.Thread(target=self._work, args=[after.thread], name="sub-epoch-opener", daemon=True)
+        self.thread = threading.Thread(target=self._work, args=[after], name="sub-epoch-opener", daemon=True)
         _working.add(self)
         self.thread.start()
 
-    def _work(self, earlier: threading.Thread | None) -> None:
+    def _work(self, earlier: "_SubEpoch") -> None:
         try:
-            while earlier and earlier.is_alive() and not self._retired.is_set():  # The nearer epoch gets the room.
-                earlier.join(0.05)
-            if not self._retired.is_set():
+            # The nearer epoch gets the cache's room first. If that was too little, this one would only evict its files.
+            while earlier.thread and earlier.thread.is_alive() and not self._retired.is_set():
+                earlier.thread.join(0.05)
+            wanted = not self._retired.is_set() and (earlier._retired.is_set() or not earlier.is_put_off)
+            if wanted:
                 with suppress(NotNowError):
                     self._epoch = self._opener(self.number, self._retired)
+                    self._warm_up(self._epoch)
         except BaseException as error:
             self._error = error
         finally:
             self.leave()
             _working.discard(self)
+
+    def _warm_up(self, epoch: Epoch) -> None:
+        """Readers load a file's index at its first read. Only data of known lengths is tried, as that is cheap."""
+        with suppress(Exception):  # The real read meets the same fault, and knows whether to skip it.
+            if isinstance(epoch, IndexedEpoch) and epoch.lengths().keys() == epoch.dataset.streams.keys():
+                for position in range(min(len(epoch), _WARM_UP_SEQS)):
+                    if not self._retired.is_set():
+                        epoch.read(np.array([position]))
 
     def opened(self) -> Epoch:
         with self._opening:
@@ -71,12 +90,23 @@ class _SubEpoch:
                 return
             epoch, self._epoch = self._epoch, None
         epoch.dataset.close()
+        _break_cycles(epoch.dataset)
 
     def retire(self) -> None:
         """Close it now, or when its last user leaves."""
         self.enter()
         self._retired.set()
         self.leave()
+
+
+def _break_cycles(dataset: Dataset) -> None:
+    """A corpus refers back to its dataset. Left to the garbage collector, dozens of old indexes would pile up."""
+    for name, value in list(vars(dataset).items()):
+        if isinstance(value, Corpus | Ordering):
+            delattr(dataset, name)
+    for member in dataset.members:
+        if member.name.startswith(f"{dataset.name}."):  # Any other may be an object that the user still needs.
+            _break_cycles(member)
 
 
 def _retire(sub_epochs: Iterable[_SubEpoch]) -> None:
@@ -107,8 +137,7 @@ class SubEpochs:
         _retire(self._take_out(but=wanted))
         with self.use(number) as epoch, self._lock:
             for later in wanted[1:]:
-                if later not in self._kept and later - 1 in self._kept:
-                    self._kept[later] = _SubEpoch(later, self._opener)
+                if later - 1 in self._kept and self._get(later).is_put_off:
                     self._kept[later].open_ahead(after=self._kept[later - 1])
             return epoch
 
@@ -119,9 +148,7 @@ class SubEpochs:
         with self._lock:
             if self._closed:
                 raise UserError("The dataset is closed. Read its epochs before closing it.")
-            if number not in self._kept:
-                self._kept[number] = _SubEpoch(number, self._opener)
-            sub_epoch = self._kept[number]
+            sub_epoch = self._get(number)
             sub_epoch.enter()
         try:
             yield sub_epoch.opened()
@@ -131,6 +158,11 @@ class SubEpochs:
     def close(self) -> None:
         self._closed = True
         _retire(self._take_out(but=range(0)))
+
+    def _get(self, number: int) -> _SubEpoch:
+        if number not in self._kept:
+            self._kept[number] = _SubEpoch(number, self._opener)
+        return self._kept[number]
 
     def _take_out(self, but: range) -> list[_SubEpoch]:
         self._forget_after_fork()
