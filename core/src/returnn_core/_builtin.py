@@ -7,6 +7,7 @@ from returnn_core.hookspecs import Command, Rewriter, hookimpl
 def offer_commands() -> dict[str, Command]:
     return {
         "run": Command("returnn_core._cli.run:main", "run the task of a config"),
+        "dump-dataset": Command("returnn_core._cli.dump_dataset:main", "show a dataset's sequences and statistics"),
         "new-plugin": Command("returnn_core._cli.new_plugin:main", "write a dataset plugin to start from"),
         "plugins": Command("returnn_core._cli.plugins:main", "list the installed plugins and what they offer"),
     }

@@ -19,6 +19,13 @@ KNOWN_OFFERS = {
     "datasets": {name: folder for folder, names in _DATASETS.items() for name in names.split()},
     "vocabularies": dict.fromkeys(["BytePairEncoding", "SamplingBytePairEncoding", "SentencePieces"], "datasets_text"),
     "engines": {"torch": "engine_torch"},
+    "commands": {
+        "average-checkpoints": "engine_torch",
+        "bliss-to-ogg-zip": "datasets_audio",
+        "export-onnx": "engine_torch",
+        "hdf-dump": "datasets_hdf",
+        "make-root": "compat",
+    },
 }
 KNOWN_MODULES = {"returnn": "compat"} | {
     f"returnn_core_{folder}": folder for folder in (*_DATASETS, "cache", "compat", "engine_torch", "frontend")

@@ -91,8 +91,9 @@ def _is_ours(path: Path) -> bool:
 
 def _write(path: Path, body: bytes) -> None:
     body += b"\n"
-    with atomic_file(path) as file:
-        file.write(body + b"# Written by returnn-core make-root, format 1, checksum " + _checksum(body) + b"\n")
+    seal = b"# Written by returnn-core make-root, format 1, checksum " + _checksum(body) + b"\n"
+    with atomic_file(path) as temporary:
+        Path(temporary).write_bytes(body + seal)
     if body.startswith(b"#!"):
         mode = path.stat().st_mode
         path.chmod(mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.

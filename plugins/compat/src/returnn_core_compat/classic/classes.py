@@ -49,8 +49,7 @@ class HDFDataset(_Named, positional="files"):
             require_file(filename)
         self._own["files"] = [*self.files, filename]
         if self._opened_with is None:
-            self._open()
-        self._dataset = None  # Opened when next needed, so that adding many files stays quick.
+            self._open()  # Later files are opened when next needed, so that adding many stays quick.
 
     def get_data_by_seq_tag(self, seq_tag: str, key: str) -> Array:
         self._stream(key)

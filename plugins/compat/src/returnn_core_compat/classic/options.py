@@ -88,13 +88,16 @@ class CommonOptions:
 
     def __reduce__(self) -> tuple[Any, ...]:
         args, kwargs = self._arguments
-        # Plain public attributes come along, as a config may have assigned them after building the object.
-        assigned = {
+        build = functools.partial(type(self), *args, **kwargs)
+        return _rebuild, (build, self._ranks, self._common, self._assigned())
+
+    def _assigned(self) -> dict[str, Any]:
+        """Plain public attributes come along, as a config may have assigned them after building the object."""
+        return {
             key: value
             for key, value in vars(self).items()
             if isinstance(value, int | float | str) and not key.startswith("_") and key != "epoch"
         }
-        return _rebuild, (functools.partial(type(self), *args, **kwargs), self._ranks, self._common, assigned)
 
 
 def _rebuild(build: Any, ranks: Ranks, common: dict[str, Any], assigned: dict[str, Any]) -> Any:

@@ -84,6 +84,9 @@ class DatasetView(CachedDataset2):
     def __reduce__(self) -> tuple[Any, ...]:
         return (type(self).of, (self._dataset,)) if self._borrowed else super().__reduce__()
 
+    def _assigned(self) -> dict[str, Any]:
+        return super()._assigned() | {"_own": dict(self._own)}
+
     def _is_complete(self) -> bool:
         return True
 
@@ -111,7 +114,8 @@ class DatasetView(CachedDataset2):
         return self._dataset
 
     def _current(self) -> returnn_core.Dataset:
-        return self._dataset or self._open()
+        """An epoch that is under way goes on with the options that it began with."""
+        return self._dataset if self._dataset and self._reader else self._open()
 
     def _stop_reading(self) -> None:
         if self._reader is not None:
