@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from returnn_core import BadSequenceError, UserError
-from returnn_core.kit import cf, examples, read_bytes, require_file, suggest
+from returnn_core.kit import cf, examples, read_bytes, suggest
 from returnn_core_datasets_audio.index import MAX_INDEX_BYTES, Index, read_index
 from returnn_core_datasets_audio.stores import BLOCK_BYTES, FolderStore, ZipStore
 
@@ -96,27 +96,27 @@ def _open_folder(place: Location, separate_index: str | None) -> Archive:
 
 
 def _open_zip(place: Location, store: ZipStore, separate_index: str | None) -> Archive:
-    name = _content_name(place, store.outer_text_files(), needs_index=not separate_index)
+    name = place.content_name or place.file_name
+    inner_names = [file.removesuffix(".txt") for file in store.outer_text_files()]
+    renamed_from = inner_names[0] if len(inner_names) == 1 and not place.content_name else None
     if separate_index:
-        return Archive(place.path, store, _read_index_file(separate_index), name)
+        index = _read_index_file(separate_index)
+        was_renamed = renamed_from and f"{name}/{index.files[0]}" not in store
+        return Archive(place.path, store, index, inner_names[0] if was_renamed else name)
+    name = renamed_from or name
+    if not inner_names and f"{name}.txt" not in store:
+        raise UserError(f"{place.path} has no index. Pack {name}.txt into it, outside any folder.")
+    if f"{name}.txt" not in store:
+        choices = examples(inner_names, 30)
+        raise UserError(f"{place.path} has no index {name}.txt. Set content_name to one of: {choices}.")
     origin = f"{place.path}, member {name}.txt"
     try:
-        return Archive(place.path, store, read_index(lambda: store.blocks(f"{name}.txt"), origin), name)
+        index = read_index(lambda: store.blocks(f"{name}.txt", MAX_INDEX_BYTES), origin)
     except BadSequenceError as error:  # Without its index, all of an archive is lost, which must not be skipped.
         raise UserError(f"{origin}: {error}") from None
-
-
-def _content_name(place: Location, text_files: Sequence[str], needs_index: bool) -> str:
-    name, found = place.content_name or place.file_name, [file.removesuffix(".txt") for file in text_files]
-    if len(found) == 1 and not place.content_name:
-        return found[0]  # Also where the archive was renamed.
-    if name in found or not needs_index:
-        return name
-    if not found:
-        raise UserError(f"{place.path} has no index. Pack {name}.txt into it, outside any folder.")
-    raise UserError(f"{place.path} has no index {name}.txt. Set content_name to one of: {examples(found, 30)}.")
+    return Archive(place.path, store, index, name)
 
 
 def _read_index_file(path: str) -> Index:
-    content = read_bytes(require_file(path), MAX_INDEX_BYTES)
+    content = read_bytes(path, MAX_INDEX_BYTES)
     return read_index(lambda: (content[i : i + BLOCK_BYTES] for i in range(0, len(content), BLOCK_BYTES)), path)

@@ -19,7 +19,8 @@ MAX_SAMPLES = 2**31 - 1
 _MAX_SAMPLES_PER_BYTE = 1 << 14  # Beyond even FLAC on silence.
 _MAX_VORBIS_PACKET_FRAMES = 4096
 _UNKNOWN_SIZE = 0x7F000000  # Programs that write to a pipe put about 2**31 or 2**32 into the header.
-_SHORTENED_CHUNK = re.compile(r"^ *(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", re.M)
+# libsndfile's log, for WAV, AIFF, AU, W64 and RF64. Not WAV's outer size, which is often wrong in sound files.
+_SHORTENED_CHUNK = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.M)
 _REMEDY = "Encode the recording again."
 
 
@@ -31,7 +32,7 @@ def decode(content: bytes, dtype: str = "float64") -> tuple[Array, int]:
 
 
 def decode_vorbis(content: bytes, pages: ogg.OggSummary) -> tuple[Array, int] | None:
-    """With stb_vorbis, which is faster than libsndfile. None for anything but one plain stream that starts at 0."""
+    """With stb_vorbis, which is faster than libsndfile. None unless this is one plain stream that starts at 0."""
     if pages.streams != 1 or not 0 < pages.granule <= pages.segments * _MAX_VORBIS_PACKET_FRAMES:
         return None
     # miniaudio's Python functions give 16-bit samples or force a rate, so this calls the library that it exposes.
@@ -41,7 +42,8 @@ def decode_vorbis(content: bytes, pages: ogg.OggSummary) -> tuple[Array, int] | 
         return None
     try:
         info = library.stb_vorbis_get_info(decoder)
-        if (pages.granule + 1) * info.channels > MAX_SAMPLES:
+        # stb_vorbis decodes the coupled channels of 5.1 streams wrongly.
+        if info.channels > 2 or (pages.granule + 1) * info.channels > MAX_SAMPLES:
             return None
         samples = np.empty((pages.granule + 1, info.channels), np.float32)  # One more, to notice a surplus.
         buffer = ffi.from_buffer("float[]", samples)

@@ -154,9 +154,17 @@ class AudioFeatures:
             raise UserError(f"features={features!r} is not supported. Pass a function that computes them instead.")
         if not isinstance(features, str) or features not in SPECTRAL_FEATURES:
             raise UserError(f"There are no features {features!r}. {suggest(features, ['raw', *SPECTRAL_FEATURES])}")
+        self._check_spectral_options(features, dim)
+
+    def _check_spectral_options(self, features: str, dim: int) -> None:
         function = functools.partial(SPECTRAL_FEATURES[features], None, None, dim)
         check_options(function, self.feature_options, f"feature_options of {features!r}")
-        if features == "mfcc" and dim > (bands := _count("n_mels", self.feature_options.get("n_mels", 128)) or 0):
+        for name, value in self.feature_options.items():
+            kind = numbers.Integral if name == "n_mels" else numbers.Real
+            unset = name == "center" or (name == "fmax" and value is None)
+            if not unset and not (isinstance(value, kind) and (float(value) > 0 or (not value and name != "min_amp"))):
+                raise UserError(f"feature_options has {name}={value!r}. Use a number above 0.")
+        if features == "mfcc" and dim > (bands := self.feature_options.get("n_mels", 128)):
             raise UserError(f"mfcc cannot give {dim} values from {bands} bands. Raise n_mels in feature_options.")
         if features == "linear_spectrogram" and dim % 2:
             raise UserError(f"num_feature_filters is {dim}. For linear_spectrogram, use an even number.")

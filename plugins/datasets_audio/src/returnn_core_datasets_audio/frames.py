@@ -39,8 +39,8 @@ def _delta_weights(order: int) -> list[float]:
 
 def stack_frames(features: Array, count: int) -> Array:
     padded = np.concatenate([features, *[features[-1:]] * (-len(features) % count)])
-    groups = padded.reshape(len(padded) // count, count, *padded.shape[1:])
-    return np.moveaxis(groups, 1, -2).reshape(len(groups), *padded.shape[1:-1], count * padded.shape[-1])
+    # With several channels, this fills the rows in storage order. Models trained with RETURNN rely on that.
+    return padded.reshape(len(padded) // count, *padded.shape[1:-1], count * padded.shape[-1])
 
 
 class Normalization:

@@ -16,7 +16,7 @@ import numpy as np
 from returnn_core import UserError
 from returnn_core.kit import Array, PackedStrings, decode_text, parse_literal
 
-MAX_INDEX_BYTES = 4 << 30
+MAX_INDEX_BYTES = 1 << 30  # Some five million entries.
 MAX_DURATION = 1e9  # Seconds. Keeps sort lengths within 64 bits.
 
 _MAX_LINE_BYTES = 4 << 20  # A longer line is probably the whole index.
@@ -52,9 +52,9 @@ class Index:
 def read_index(blocks: Callable[[], Iterable[bytes]], name: str) -> Index:
     """`blocks` gives the file's content in pieces, anew on each call. Errors cite `name`."""
     try:
-        return read_by_lines(_limited(blocks(), name))
+        return read_by_lines(blocks())
     except OtherLayout:
-        return read_in_general(b"".join(_limited(blocks(), name)), name)
+        return read_in_general(b"".join(blocks()), name)
 
 
 def entry_line(entry: dict[str, Any]) -> str:
@@ -96,14 +96,6 @@ def read_by_lines(blocks: Iterable[bytes]) -> Index:
     if pattern is None:
         raise OtherLayout
     return columns.index()
-
-
-def _limited(blocks: Iterable[bytes], name: str) -> Iterator[bytes]:
-    size = 0
-    for block in blocks:
-        if (size := size + len(block)) > MAX_INDEX_BYTES:
-            raise UserError(f"{name} holds more than the limit of {MAX_INDEX_BYTES:,} bytes. Split the archive.")
-        yield block
 
 
 def _entry_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:

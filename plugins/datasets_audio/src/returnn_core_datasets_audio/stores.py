@@ -57,12 +57,15 @@ class ZipStore:
     def outer_text_files(self) -> list[str]:
         return [_decode_name(name) for name in self._directory.outer_names]
 
-    def blocks(self, name: str) -> Iterator[bytes]:
+    def __contains__(self, name: str) -> bool:
+        return any(member for spelling in _spellings(name) for member in self._directory.candidates(spelling))
+
+    def blocks(self, name: str, max_bytes: int = MAX_MEMBER_BYTES) -> Iterator[bytes]:
         """The content of a member. Damage raises BadSequenceError, at the latest after the last block."""
         with self._descriptor() as descriptor:
             member, start, first = self._find(descriptor, name)
-            if member.size > MAX_MEMBER_BYTES:
-                raise BadSequenceError(f"it holds more than the limit of {MAX_MEMBER_BYTES:,} bytes. Split it.")
+            if member.size > max_bytes:
+                raise BadSequenceError(f"it holds more than the limit of {max_bytes:,} bytes. Split it.")
             blocks = _packed_blocks(descriptor, start, member.packed_size, first)
             if member.method == zipfile.ZIP_DEFLATED:
                 blocks = _inflate(blocks)
@@ -115,7 +118,7 @@ class ZipStore:
             with self._library.open(name) as file:
                 while block := file.read(BLOCK_BYTES):
                     yield block
-        except (zipfile.BadZipFile, NotImplementedError, EOFError, KeyError, OSError, lzma.LZMAError) as error:
+        except (zipfile.BadZipFile, lzma.LZMAError, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
             raise BadSequenceError(f"it cannot be unpacked: {error}. {_REMEDY}") from None
 
     @cached_property

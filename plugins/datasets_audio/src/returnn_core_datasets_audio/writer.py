@@ -39,15 +39,22 @@ class OggZipWriter:
         self._lines: dict[str, str] = {}  # By tag.
         self._files: set[str] = set()
         self._open: zipfile.ZipFile | None = None
+        self._closing = ExitStack()
 
     def __enter__(self) -> Self:
-        self._writing = ExitStack()
-        self._open = self._writing.enter_context(self._archive())
+        with self._disk_errors(), ExitStack() as stack:
+            # The process id keeps two writers of one path apart.
+            temporary = stack.enter_context(atomic_file(self._path, f".{os.getpid()}.tmp_write"))
+            self._open = stack.enter_context(zipfile.ZipFile(temporary, "w"))
+            self._open.mkdir(self._name, 0o755)
+            self._lines, self._files = {}, set()
+            stack.push(self._write_index)
+            self._closing = stack.pop_all()
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self._open = None
-        self._writing.__exit__(*exception)
+        with self._disk_errors():
+            self._closing.__exit__(*exception)
 
     def add(
         self, tag: str, text: str, samples: ArrayLike, sample_rate: int, *, file: str | None = None, **fields: Any
@@ -81,7 +88,8 @@ class OggZipWriter:
         duration = seconds if fields.get("duration") is None else fields["duration"]
         line = entry_line({"text": text, **fields, "seq_name": tag, "duration": duration})
         if content is not None:
-            self._write_audio(self._open, fields["file"], content)
+            with self._disk_errors():
+                self._write_audio(self._open, fields["file"], content)
         self._lines[tag] = line
 
     def _write_audio(self, archive: zipfile.ZipFile, file: str, content: bytes) -> None:
@@ -92,20 +100,19 @@ class OggZipWriter:
         archive.writestr(_member(f"{self._name}/{file}", zipfile.ZIP_STORED), content)
         self._files |= {folder, file}
 
+    def _write_index(self, failure: type[BaseException] | None, *_: object) -> None:
+        archive, self._open = self._open, None
+        if archive is not None and failure is None:
+            if not self._lines:
+                raise UserError(f"There are no sequences for {self._path}. An archive needs at least one.")
+            index = "".join(["[\n", *self._lines.values(), "]\n"])
+            archive.writestr(_member(f"{self._name}.txt", zipfile.ZIP_DEFLATED), index)
+
     @contextmanager
-    def _archive(self) -> Iterator[zipfile.ZipFile]:
+    def _disk_errors(self) -> Iterator[None]:
         try:
-            # The process id keeps two writers of one path apart.
-            with atomic_file(self._path, f".{os.getpid()}.tmp_write") as name, zipfile.ZipFile(name, "w") as archive:
-                archive.mkdir(self._name, 0o755)
-                yield archive
-                if not self._lines:
-                    raise UserError(f"There are no sequences for {self._path}. An archive needs at least one.")
-                index = "".join(["[\n", *self._lines.values(), "]\n"])
-                archive.writestr(_member(f"{self._name}.txt", zipfile.ZIP_DEFLATED), index)
+            yield
         except OSError as error:
-            if error.filename is not None and not str(error.filename).startswith(self._path):
-                raise  # From the caller's own files.
             raise UserError(f"Cannot write {self._path}: {error.strerror}. Check its folder and the space.") from None
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 import unicodedata
 from collections import defaultdict
 from itertools import product
@@ -104,7 +105,8 @@ def _table(text: str, path: str, folder: AudioFolder, chosen: dict[str, str]) ->
         if is_data and all(map(_is_number, chosen.values())):
             # The lines above stay, so that a misspelt file in the first row is not taken for a title.
             rows = [row for row in split_rows(text, delimiter, path) if row.cells != ["sep="]]
-            return _Table(rows, numbered, max(len(row.cells) for row in rows) if chosen else 2)
+            usual_width = statistics.mode(len(row.cells) for row in rows) if chosen else 0
+            return _Table(rows, numbered, max(usual_width, max(numbered.values()) + 1))
         if columns := _columns(cells, chosen):
             heading, *rows = split_rows("\n" * number + "\n".join(lines[number:]), delimiter, path)
             rows = [row for row in rows if row.cells != heading.cells]  # Joined files repeat their headings.
@@ -154,4 +156,4 @@ def _transcript(row: Row, columns: dict[str, int], width: int, folder: AudioFold
     if cells.get("tag") == "":
         raise UserError("the tag is empty. Fill it in.")
     tag = cells.get("tag") or os.path.splitext(_comparable(files[0]))[0]
-    return Transcript(tag, re.sub(r"[ \t\n]+", " ", cells["text"]), files[0])
+    return Transcript(tag, " ".join(cells["text"].split()), files[0])
