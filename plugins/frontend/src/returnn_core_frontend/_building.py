@@ -1,0 +1,53 @@
+"""Dicts that describe a class and its options. The names in them enter job hashes, so they are RETURNN's."""
+
+import functools
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import returnn_core_frontend as rf
+from returnn_core import UserError
+
+__all__ = ["build_dict", "build_from_dict"]
+
+_PACKAGES = {"returnn.torch.frontend.bridge": f"{rf.__name__}.bridge", "returnn.frontend": rf.__name__}
+
+
+def build_dict(cls: Any, **kwargs: Any) -> dict[str, Any]:
+    if getattr(rf, cls.__name__, None) is cls:
+        return {"class": f"rf.{cls.__name__}", **kwargs}
+    path = f"{cls.__module__}.{cls.__qualname__}"
+    return {"class": _with_package(path, {ours: theirs for theirs, ours in _PACKAGES.items()}), **kwargs}
+
+
+def build_from_dict(d: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+    """An instance of the class. A function is returned as it is, or as a partial if there are arguments."""
+    if "class" not in d:
+        raise UserError(f"{d!r} has no entry 'class'. Make the dict with rf.build_dict(cls, **options).")
+    options = {**d, **kwargs}
+    named = options.pop("class")
+    factory = _resolve(named) if isinstance(named, str) else named
+    if isinstance(factory, type):
+        return factory(*args, **options)
+    return functools.partial(factory, *args, **options) if args or options else factory
+
+
+def _with_package(path: str, replacements: Mapping[str, str]) -> str:
+    for old, new in replacements.items():
+        if path.startswith(f"{old}."):
+            return new + path.removeprefix(old)
+    return path
+
+
+def _resolve(name: str) -> Any:
+    parts = _with_package(name, {"rf": rf.__name__, **_PACKAGES}).split(".")
+    for cut in range(len(parts) - 1, 0, -1):
+        module = ".".join(parts[:cut])
+        try:
+            return functools.reduce(getattr, parts[cut:], importlib.import_module(module))
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise  # The module is there, but one of its own imports is not.
+        except AttributeError:
+            break
+    raise UserError(f"The class {name!r} was not found. Use 'rf.<name>' or a dotted path that can be imported.")

@@ -1,0 +1,131 @@
+"""The state that operations share: the run context, the default device and dtype, and the seeds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from returnn_core import TensorDict, UserError
+from returnn_core.kit import current_run_context, run_context_ctx, set_run_context
+from returnn_core_engine_torch import RunContext as RunCtx
+from returnn_core_engine_torch import get_run_ctx
+
+__all__ = [
+    "RunCtx",
+    "get_default_array_index_dtype",
+    "get_default_device",
+    "get_default_float_dtype",
+    "get_default_int_dtype",
+    "get_run_ctx",
+    "init_forward_step_run_ctx",
+    "init_train_step_run_ctx",
+    "is_executing_eagerly",
+    "select_backend_torch",
+    "set_default_device",
+    "set_default_device_ctx",
+    "set_default_float_dtype_ctx",
+    "set_random_seed",
+]
+
+
+def is_executing_eagerly() -> bool:
+    return True
+
+
+def select_backend_torch() -> None:
+    """torch is the only backend, so it is always selected."""
+
+
+def init_train_step_run_ctx(*, train_flag: bool = True, step: int = 0, epoch: int = 1) -> None:
+    """Starts a step in a script that has no engine."""
+    set_run_context(RunCtx(stage="train_step", train_flag=train_flag, step=step, epoch=epoch, device=_device()))
+
+
+def init_forward_step_run_ctx(*, expected_outputs: TensorDict | None = None, step: int = 0, epoch: int = 1) -> None:
+    set_run_context(
+        RunCtx(stage="forward_step", expected_outputs=expected_outputs, step=step, epoch=epoch, device=_device())
+    )
+
+
+def is_training() -> bool:
+    context = current_run_context()
+    return context is not None and context.train_flag
+
+
+def get_default_device() -> str | None:
+    """That of the run context. None stands for torch's default."""
+    context = current_run_context()
+    return None if context is None else context.device
+
+
+def _device() -> str:
+    return get_default_device() or "cpu"
+
+
+def set_default_device(device: str | None) -> None:
+    context = get_run_ctx()
+    context.device = device or "cpu"
+    set_run_context(context)
+
+
+@contextmanager
+def set_default_device_ctx(device: str | None) -> Iterator[None]:
+    context = get_run_ctx()
+    previous, context.device = context.device, device or "cpu"
+    try:
+        with run_context_ctx(context):
+            yield
+    finally:
+        context.device = previous
+
+
+def get_default_float_dtype() -> str:
+    return str(torch.get_default_dtype()).removeprefix("torch.")
+
+
+@contextmanager
+def set_default_float_dtype_ctx(dtype: str) -> Iterator[None]:
+    previous = torch.get_default_dtype()
+    torch.set_default_dtype(torch_dtype(dtype))
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(previous)
+
+
+def get_default_int_dtype() -> str:
+    return "int32"
+
+
+def get_default_array_index_dtype() -> str:
+    return "int32"
+
+
+def torch_dtype(name: Any) -> torch.dtype:
+    dtype = getattr(torch, name, None) if isinstance(name, str) else name
+    if not isinstance(dtype, torch.dtype):
+        raise UserError(f"There is no dtype {name!r}. Use a name such as 'float32', 'int32' or 'bool'.")
+    return dtype
+
+
+class _InitialiserStream:
+    """Hands out one generator per initialisation, so that initialisers leave torch's own generator alone."""
+
+    def __init__(self) -> None:
+        self.seed(42)
+
+    def seed(self, seed: int) -> None:
+        self._seeds = np.random.RandomState((5393 * seed + 1187) % 2**31)
+
+    def next_generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(int(self._seeds.randint(2**31)))
+
+
+initialiser_stream = _InitialiserStream()
+
+
+def set_random_seed(seed: int) -> None:
+    torch.manual_seed(seed)
+    initialiser_stream.seed(seed)

@@ -1,0 +1,1 @@
+"""`Module`, `Parameter` and the basic layers."""

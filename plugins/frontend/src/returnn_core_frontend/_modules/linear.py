@@ -1,0 +1,67 @@
+"""Linear maps and embeddings."""
+
+import torch
+import torch.nn.functional as F
+
+from returnn_core import Dim, Tensor, UserError
+from returnn_core_frontend._modules.module import Module, in_dtype_of
+from returnn_core_frontend._modules.parameter import Parameter
+from returnn_core_frontend._ops.common import wrap
+from returnn_core_frontend.init import Glorot
+
+__all__ = ["Embedding", "Linear", "dim_match_priority_when_needed"]
+
+
+def dim_match_priority_when_needed(dim: Dim, *other_dims: Dim) -> Dim:
+    """The dim, or a copy that lookups prefer if it is among the others, as in a square weight."""
+    return dim.copy(match_priority=1) if dim in other_dims else dim
+
+
+def features_last(source: Tensor, dim: Dim) -> tuple[torch.Tensor, tuple[Dim, ...]]:
+    """The raw tensor with that dim as its last axis, and the other dims."""
+    dims = source.dims
+    if dims and dims[-1] is dim:
+        return source.raw_tensor, dims[:-1]
+    place = source.get_axis_from_description(dim)
+    return source.raw_tensor.movedim(place, -1), dims[:place] + dims[place + 1 :]
+
+
+def _require_dims(module: Module, *dims: Dim) -> None:
+    if not all(isinstance(dim, Dim) for dim in dims):
+        raise UserError(f"{type(module).__name__} got the dims {dims}. Use Dim objects, as in Dim(512, name='model').")
+
+
+class Linear(Module):
+    """`weight` has the dims [in, out]."""
+
+    def __init__(self, in_dim: Dim, out_dim: Dim, *, with_bias: bool = True) -> None:
+        _require_dims(self, in_dim, out_dim)
+        self.in_dim, self.out_dim, self.with_bias = in_dim, out_dim, with_bias
+        self.weight = Parameter([dim_match_priority_when_needed(in_dim, out_dim), out_dim], initial=Glorot())
+        self.bias = Parameter([out_dim], initial=0.0) if with_bias else None
+
+    def __call__(self, source: Tensor) -> Tensor:
+        raw, rest = features_last(source, self.in_dim)
+        weight, bias = self.weight, self.bias
+        is_transposed = weight.get_axis_from_description(self.in_dim) == 1  # As when tied to an embedding.
+        matrix = weight.raw_tensor if is_transposed else weight.raw_tensor.t()
+        out = F.linear(raw, matrix, None if bias is None else bias.raw_tensor)
+        if out.dtype is not matrix.dtype:  # Under autocast, RETURNN adds the bias in full precision.
+            out = in_dtype_of(out if bias is None else out.to(matrix.dtype), raw)
+        return wrap(out, (*rest, self.out_dim), None, self.out_dim)
+
+
+class Embedding(Module):
+    def __init__(self, in_dim: Dim, out_dim: Dim) -> None:
+        _require_dims(self, in_dim, out_dim)
+        self.in_dim, self.out_dim = in_dim, out_dim
+        self.weight = Parameter([dim_match_priority_when_needed(in_dim, out_dim), out_dim], initial=Glorot())
+
+    def __call__(self, source: Tensor) -> Tensor:
+        weight, labels = self.weight, source.raw_tensor
+        if labels.is_floating_point():
+            raise UserError(f"An Embedding needs labels, but got {source}. Use a Linear for dense input.")
+        table = weight.raw_tensor if weight.get_axis_from_description(self.in_dim) == 0 else weight.raw_tensor.t()
+        return wrap(
+            F.embedding(labels.to(table.device, torch.int64), table), (*source.dims, self.out_dim), None, self.out_dim
+        )

@@ -1,0 +1,139 @@
+"""`Parameter`: a Tensor that is trained or otherwise saved with the model."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from returnn_core import Dim, Tensor, UserError
+from returnn_core_frontend._context import get_default_device, get_default_float_dtype, torch_dtype
+from returnn_core_frontend._ops.common import aligned
+from returnn_core_frontend.init import ParamInit
+
+__all__ = ["Parameter"]
+
+
+class Parameter(Tensor):
+    """Starts at zero. Assigning `initial` (a number, array, Tensor or initialiser) fills it at once."""
+
+    _home: tuple[torch.nn.Module, str] | None = None
+
+    def __init__(
+        self,
+        dims_or_tensor: Sequence[Dim] | Tensor | None = None,
+        dtype: str | None = None,
+        *,
+        dims: Sequence[Dim] | None = None,
+        sparse_dim: Dim | None = None,
+        trainable: bool | None = None,
+        auxiliary: bool = False,
+        non_critical_for_restore: bool = False,
+        weight_decay: float | None = 0.0,
+        initial: Any = None,
+        raw_tensor: Any = None,
+        device: str | None = None,
+    ) -> None:
+        if isinstance(dims_or_tensor, Tensor):
+            given = dims_or_tensor
+            dims, dtype, sparse_dim, device = (
+                given.dims,
+                dtype or given.dtype,
+                sparse_dim or given.sparse_dim,
+                device or given.device,
+            )
+            initial = given if initial is None and given.raw_tensor is not None else initial
+        elif dims_or_tensor is not None:
+            dims = dims_or_tensor
+        if dims is None or not all(isinstance(dim, Dim) and dim.is_static() for dim in dims):
+            raise UserError(f"A Parameter cannot have the dims {dims!r}. Give it a list of static Dims.")
+        dtype = dtype or ("int32" if sparse_dim else get_default_float_dtype())
+        if raw_tensor is None:
+            shape = [dim.get_dim_value() for dim in dims]
+            raw_tensor = torch.zeros(shape, dtype=torch_dtype(dtype), device=device or get_default_device())
+        if not isinstance(raw_tensor, torch.nn.Parameter):
+            raw_tensor = torch.nn.Parameter(raw_tensor, requires_grad=False)
+        super().__init__("parameter", dims, dtype, sparse_dim=sparse_dim, raw_tensor=raw_tensor)
+        self._auxiliary, self.non_critical_for_restore, self.weight_decay = (
+            auxiliary,
+            non_critical_for_restore,
+            weight_decay,
+        )
+        self.trainable, self.initial = trainable, initial
+
+    @property
+    def raw_tensor(self) -> Any:
+        if self._home is None:
+            return self._raw
+        module, name = self._home
+        raw = module._parameters.get(name)
+        return getattr(module, name) if raw is None else raw
+
+    @raw_tensor.setter
+    def raw_tensor(self, raw: Any) -> None:
+        if self._home is None:
+            self._raw = raw
+            return
+        module, name = self._home
+        if name in module._parameters and not isinstance(raw, torch.nn.Parameter):
+            raw = torch.nn.Parameter(raw, requires_grad=self.raw_tensor.requires_grad)
+        setattr(module, name, raw)
+
+    def _live_in(self, module: torch.nn.Module, name: str) -> None:
+        """From now on the raw tensor is whatever that torch module holds under the name."""
+        self._home, self._raw = (module, name), None
+
+    @property
+    def trainable(self) -> bool | None:
+        """None means: if it is a float and not auxiliary."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool | None) -> None:
+        self._trainable, raw = trainable, self.raw_tensor
+        raw.requires_grad_(not self._auxiliary and raw.is_floating_point() if trainable is None else trainable)
+
+    @property
+    def auxiliary(self) -> bool:
+        """Whether it is state that is saved but not trained, such as a running mean."""
+        return self._auxiliary
+
+    @auxiliary.setter
+    def auxiliary(self, auxiliary: bool) -> None:
+        self._auxiliary, self.trainable = auxiliary, self._trainable
+
+    @property
+    def initial(self) -> Any:
+        return self._initial
+
+    @initial.setter
+    def initial(self, initial: Any) -> None:
+        self._initial = initial
+        if isinstance(initial, ParamInit):
+            initial = initial(dims=self.dims, dtype=self.dtype)
+        if initial is not None:
+            self.assign(initial)
+
+    def _values(self, value: Any) -> torch.Tensor:
+        return torch.as_tensor(
+            aligned(value, self.dims), dtype=self.raw_tensor.dtype, device=self.raw_tensor.device
+        ).detach()
+
+    def assign(self, value: Any) -> None:
+        self.raw_tensor.detach().copy_(self._values(value))
+
+    def assign_add(self, value: Any) -> None:
+        self.raw_tensor.detach().add_(self._values(value))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_home": None, "_raw": self.raw_tensor}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        """An initialiser draws new values."""
+        duplicate = copy.copy(self)
+        raw = self.raw_tensor
+        duplicate._raw = torch.nn.Parameter(raw.detach().clone(), requires_grad=raw.requires_grad)
+        duplicate.initial = self._initial
+        return duplicate

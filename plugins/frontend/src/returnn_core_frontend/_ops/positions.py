@@ -1,0 +1,101 @@
+"""Sinusoidal and rotary encodings of positions."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from returnn_core import Dim, Tensor, single_step_dim
+from returnn_core_frontend._context import get_default_device, torch_dtype
+from returnn_core_frontend._ops.common import aligned, like, sized_dim, wrap
+
+__all__ = ["relative_positional_encoding", "sinusoidal_positional_encoding"]
+
+
+def _encode(positions: Any, size: int, base: float, divisor: float) -> Any:
+    """All sines, then all cosines, at the frequencies base^(-i / divisor)."""
+    exponents = torch.arange(size // 2, dtype=torch.float32, device=positions.device)
+    angles = positions[..., None] * torch.exp(exponents * (-math.log(base) / (divisor or 1)))
+    return F.pad(torch.cat([angles.sin(), angles.cos()], -1), (0, size % 2))
+
+
+@functools.lru_cache(maxsize=16)
+def _table(reach: int, size: int, base: float, divisor: float, device: Any) -> Any:
+    with torch.inference_mode(False):  # It may serve a training step later.
+        return _encode(torch.arange(-reach, reach, device=device), size, base, divisor)
+
+
+def encode_span(first: Any, dims: tuple[Dim, ...], feat_dim: Dim, base: float, divisor: float, device: Any) -> Tensor:
+    """Encodes first, first + 1, ... along `dims`, which holds one dim or none. `first` may differ per sequence."""
+    length, size = dims[0].get_dim_value() if dims else 1, feat_dim.get_dim_value()
+    if isinstance(first, Tensor) and (first.dims or first.raw_tensor.is_floating_point()):
+        positions = wrap(first.raw_tensor.to(device), first.dims)
+        if dims:
+            positions = positions + wrap(torch.arange(length, device=device), dims)
+        return wrap(_encode(positions.raw_tensor, size, base, divisor), (*positions.dims, feat_dim), None, feat_dim)
+    start = int(aligned(first, ()))
+    reach = max(64, 1 << (abs(start) + length).bit_length())
+    table = _table(reach, size, base, divisor, device)
+    raw = table[reach + start : reach + start + length] if dims else table[reach + start]
+    return wrap(raw, (*dims, feat_dim), None, feat_dim)
+
+
+def frame_dims(spatial_dim: Dim) -> tuple[Dim, ...]:
+    return () if spatial_dim is single_step_dim else (spatial_dim,)
+
+
+def _in_dtype(encoding: Tensor, dtype: str | None) -> Tensor:
+    """Always a copy, so that nobody can write to the table."""
+    encoding.raw_tensor = encoding.raw_tensor.to(torch_dtype(dtype or torch.get_default_dtype()), copy=True)
+    return encoding
+
+
+def sinusoidal_positional_encoding(
+    *,
+    spatial_dim: Dim,
+    feat_dim: Dim,
+    offset: int | Tensor | None = None,
+    base: float = 1e4,
+    dtype: str | None = None,
+    device: str | None = None,
+) -> Tensor:
+    first, divisor = 0 if offset is None else offset, feat_dim.get_dim_value() // 2 - 1
+    return _in_dtype(
+        encode_span(first, frame_dims(spatial_dim), feat_dim, base, divisor, device or get_default_device()), dtype
+    )
+
+
+def relative_span(query_spatial_dim: Dim, key_value_spatial_dim: Dim, query_offset: Any) -> tuple[int, Dim]:
+    """The lowest key position minus query position, and a dim over all such differences."""
+    keys = key_value_spatial_dim.get_dim_value()
+    if query_spatial_dim is single_step_dim:  # The query is the last of the keys.
+        return 1 - keys, key_value_spatial_dim
+    queries = query_spatial_dim.get_dim_value()
+    first = 1 - queries - (0 if query_offset is None else int(aligned(query_offset, ())))
+    return first, sized_dim(max(queries + keys - 1, 0), (), "relative")
+
+
+def relative_positional_encoding(
+    *,
+    query_spatial_dim: Dim,
+    key_value_spatial_dim: Dim,
+    feat_dim: Dim,
+    query_offset: int | Tensor = 0,
+    dtype: str | None = None,
+    device: str | None = None,
+) -> tuple[Tensor, Dim]:
+    """Encodes key position minus query position, in ascending order."""
+    first, dim = relative_span(query_spatial_dim, key_value_spatial_dim, query_offset)
+    encoding = encode_span(first, (dim,), feat_dim, 1e4, feat_dim.get_dim_value() / 2, device or get_default_device())
+    return _in_dtype(encoding, dtype), dim
+
+
+def rotate(x: Tensor, spatial_dim: Dim, first: Any) -> Tensor:
+    """Turns each pair of adjacent features, which are the last axis, by an angle that grows with the position."""
+    raw, features = x.raw_tensor, x.dims[-1]
+    turns = encode_span(first, frame_dims(spatial_dim), features, 1e4, raw.shape[-1] / 2, raw.device)
+    sin, cos = aligned(turns, x.dims).chunk(2, -1)
+    even, odd = raw[..., 0::2], raw[..., 1::2]
+    return like(x, torch.stack([even * cos - odd * sin, even * sin + odd * cos], -1).flatten(-2).to(raw.dtype), x.dims)

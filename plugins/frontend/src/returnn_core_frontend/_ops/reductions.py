@@ -1,0 +1,253 @@
+"""Operations across the positions of a dim. All leave out padding."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from returnn_core import Dim, Tensor, UserError
+from returnn_core_engine_torch import reduce_sum
+from returnn_core_frontend._ops.common import (
+    Axes,
+    Number,
+    as_dims,
+    choose,
+    expanded,
+    extreme,
+    like,
+    masked,
+    replaced,
+    valid,
+    without,
+    wrap,
+)
+from returnn_core_frontend._ops.creation import cast, feature_axis
+from returnn_core_frontend._ops.elementwise import log, rsqrt, square
+from returnn_core_frontend._switches import switch
+
+__all__ = [
+    "cumsum",
+    "dot",
+    "log_softmax",
+    "matmul",
+    "moments",
+    "normalize",
+    "reduce",
+    "reduce_all",
+    "reduce_any",
+    "reduce_argmax",
+    "reduce_argmin",
+    "reduce_logmeanexp",
+    "reduce_logsumexp",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_out",
+    "reduce_sum",
+    "softmax",
+    "sort",
+    "top_k",
+]
+
+
+def _reduce(
+    source: Tensor, axis: Axes, use_mask: bool, operation: Callable[[Any, Any], Any], neutral: Number
+) -> Tensor:
+    dims = as_dims(axis)
+    if not dims:
+        return source
+    axes = [source.get_axis_from_description(dim) for dim in dims]
+    raw = operation(masked(source, dims, neutral) if use_mask else source.raw_tensor, axes)
+    return like(source, raw, tuple([dim for place, dim in enumerate(source.dims) if place not in axes]))
+
+
+def _count(source: Tensor, axis: Axes, use_mask: bool) -> Any:
+    """How many items each reduction covers: a number, or a Tensor where there is padding."""
+    dims, shape = as_dims(axis), source.raw_tensor.shape
+    axes = [source.get_axis_from_description(dim) for dim in dims]
+    mask = valid(source, dims) if use_mask else None
+    if mask is None:
+        return math.prod(shape[place] for place in axes)
+    counts = mask.sum(axes) * math.prod(shape[place] for place in axes if mask.shape[place] == 1)
+    return wrap(counts, without(source.dims, dims))
+
+
+def reduce_max(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    return _reduce(source, axis, use_mask, torch.amax, extreme(source.raw_tensor, lowest=True))
+
+
+def reduce_min(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    return _reduce(source, axis, use_mask, torch.amin, extreme(source.raw_tensor, lowest=False))
+
+
+def reduce_all(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    return _reduce(source, axis, use_mask, torch.all, 1)
+
+
+def reduce_any(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    return _reduce(source, axis, use_mask, torch.any, 0)
+
+
+def reduce_logsumexp(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    return _reduce(source, axis, use_mask, torch.logsumexp, extreme(source.raw_tensor, lowest=True))
+
+
+def reduce_mean(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    count = _count(source, axis, use_mask)
+    if isinstance(count, int) and source.raw_tensor.is_floating_point():
+        return _reduce(source, axis, False, torch.mean, 0)
+    return reduce_sum(source, axis=axis, use_mask=use_mask) / count
+
+
+def reduce_logmeanexp(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    count = _count(source, axis, use_mask)
+    return reduce_logsumexp(source, axis=axis, use_mask=use_mask) - (
+        math.log(count) if isinstance(count, int) else log(count)
+    )
+
+
+def _position_of(source: Tensor, axis: Axes, use_mask: bool, *, largest: bool) -> Tensor:
+    dims = as_dims(axis)
+    rest = tuple(source.remaining_dims(dims))
+    neutral = extreme(source.raw_tensor, lowest=largest)
+    raw = _flattened(source, rest, dims, neutral if use_mask else None)
+    return wrap(raw.argmax(-1) if largest else raw.argmin(-1), rest, math.prod(dims[1:], start=dims[0]))
+
+
+def _flattened(source: Tensor, rest: tuple[Dim, ...], dims: tuple[Dim, ...], neutral: Number | None) -> Any:
+    """The raw tensor with `dims` merged into its last axis."""
+    raw = source.raw_tensor if neutral is None else masked(source, dims, neutral)
+    return expanded(wrap(raw, source.dims), rest + dims).flatten(len(rest))
+
+
+def reduce_argmax(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    return _position_of(source, axis, use_mask, largest=True)
+
+
+def reduce_argmin(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    return _position_of(source, axis, use_mask, largest=False)
+
+
+_MODES: dict[str, Callable[..., Tensor]] = {
+    "sum": reduce_sum,
+    "max": reduce_max,
+    "min": reduce_min,
+    "mean": reduce_mean,
+    "avg": reduce_mean,
+    "logsumexp": reduce_logsumexp,
+    "logmeanexp": reduce_logmeanexp,
+    "all": reduce_all,
+    "any": reduce_any,
+    "argmax": reduce_argmax,
+    "argmin": reduce_argmin,
+}
+
+
+def reduce(source: Tensor, *, mode: str, axis: Axes, use_mask: bool = True) -> Tensor:
+    result: Tensor = choose("reduction", mode, _MODES)(source, axis=axis, use_mask=use_mask)
+    return result
+
+
+def reduce_out(source: Tensor, *, mode: str, num_pieces: int | Dim, out_dim: Dim | None = None) -> Tensor:
+    """Reduces groups of adjacent features."""
+    features = feature_axis(source, None, "reduce_out")
+    pieces = num_pieces if isinstance(num_pieces, Dim) else Dim(num_pieces, name="pieces")
+    out_dim, place = out_dim or features // num_pieces, source.get_axis_from_description(features)
+    grouped = source.raw_tensor.unflatten(place, (out_dim.get_dim_value(), pieces.get_dim_value()))
+    result = reduce(replaced(source, grouped, place, out_dim, pieces), mode=mode, axis=pieces)
+    result.feature_dim = out_dim
+    return result
+
+
+def softmax(a: Tensor, *, axis: Dim, use_mask: bool = True) -> Tensor:
+    raw = masked(a, (axis,), -math.inf) if use_mask else a.raw_tensor
+    return wrap(raw.softmax(a.get_axis_from_description(axis)), a.dims, None, a.feature_dim)
+
+
+def log_softmax(a: Tensor, *, axis: Dim, use_mask: bool = True) -> Tensor:
+    raw = masked(a, (axis,), -math.inf) if use_mask else a.raw_tensor
+    return wrap(raw.log_softmax(a.get_axis_from_description(axis)), a.dims, None, a.feature_dim)
+
+
+def cumsum(source: Tensor, *, spatial_dim: Dim) -> Tensor:
+    raw = source.raw_tensor
+    dtype = None if raw.dtype is torch.bool else raw.dtype
+    return like(source, raw.cumsum(source.get_axis_from_description(spatial_dim), dtype=dtype), source.dims)
+
+
+def moments(x: Tensor, axis: Axes, *, use_mask: bool = True, correction: Any = 0) -> tuple[Tensor, Tensor]:
+    """The mean and the variance."""
+    dtype = x.dtype
+    if dtype in ("float16", "bfloat16") and switch("rf_moments_float32"):
+        x = cast(x, "float32")
+    mean = reduce_mean(x, axis=axis, use_mask=use_mask or not switch("rf_moments_use_fixed_masking"))
+    variance = reduce_mean(square(x - mean), axis=axis, use_mask=use_mask)
+    if isinstance(correction, Tensor) or correction:
+        count = _count(x, axis, use_mask)
+        variance = variance * (count / (count - correction))
+    return (mean, variance) if x.dtype == dtype else (cast(mean, dtype), cast(variance, dtype))
+
+
+def normalize(a: Tensor, *, axis: Axes, epsilon: float = 1e-6) -> Tensor:
+    mean, variance = moments(a, axis)
+    return (a - mean) * rsqrt(variance + epsilon)
+
+
+def top_k(
+    source: Tensor, *, axis: Axes, k: int | Tensor | None = None, k_dim: Dim | None = None, sorted: bool = True
+) -> tuple[Tensor, Any, Dim]:
+    """Values, indices and their dim. Several axes are searched jointly, and give a list of indices."""
+    if k is None and k_dim is None:
+        raise UserError("top_k needs k or k_dim.")
+    k_dim, dims = k_dim or Dim(k, name="top-k"), as_dims(axis)
+    if k is not None and k_dim.is_dynamic():
+        k_dim.dyn_size_ext = k if isinstance(k, Tensor) else Dim(k).get_size_tensor()
+    rest = tuple(source.remaining_dims(dims))
+    neutral = -math.inf if source.raw_tensor.is_floating_point() else extreme(source.raw_tensor, lowest=True)
+    values, flat = _flattened(source, rest, dims, neutral).topk(k_dim.get_dim_value(), sorted=sorted)
+    indices = []
+    for dim in reversed(dims[1:]):
+        size = source.raw_tensor.shape[source.get_axis_from_description(dim)]
+        indices.append(wrap(flat % size, (*rest, k_dim), dim))
+        flat = flat // size
+    indices.append(wrap(flat, (*rest, k_dim), dims[0]))
+    return like(source, values, (*rest, k_dim)), indices[0] if isinstance(axis, Dim) else indices[::-1], k_dim
+
+
+def sort(source: Tensor, *, axis: Dim, descending: bool = False, stable: bool = True) -> tuple[Tensor, Tensor, Dim]:
+    """Values, indices and their dim."""
+    place, out_dim = source.get_axis_from_description(axis), axis.copy(same_as_self=False, description="sorted")
+    raw = masked(source, (axis,), extreme(source.raw_tensor, lowest=descending))
+    values, indices = raw.sort(dim=place, descending=descending, stable=stable)
+    result = replaced(source, values, place, out_dim)
+    return result, wrap(indices, result.dims, axis), out_dim
+
+
+def matmul(a: Tensor, b: Tensor, *, reduce: Axes, use_mask: bool = True) -> Tensor:
+    """Contracts `reduce`. Other dims that both have are batch axes."""
+    dims = as_dims(reduce)
+    if missing := [dim for dim in dims if dim not in a.dims or dim not in b.dims]:
+        raise UserError(f"matmul cannot contract {missing}: the operands are {a} and {b}. Both need those dims.")
+    if use_mask and any(dim.need_masking() for dim in dims):
+        a, b = _zero_padded(a, dims), _zero_padded(b, dims)
+    rest_a, rest_b = a.remaining_dims(dims), b.remaining_dims(dims)
+    out = (*[dim for dim in rest_a if dim in rest_b], *without(rest_a, rest_b), *without(rest_b, rest_a))
+    raw = torch.einsum(a.raw_tensor, _labels(a, dims, out), b.raw_tensor, _labels(b, dims, out), list(range(len(out))))
+    return wrap(raw, out, None, next((t.feature_dim for t in (b, a) if t.feature_dim in out), None))
+
+
+def _zero_padded(x: Tensor, dims: tuple[Dim, ...]) -> Tensor:
+    """An operand first gets the dims that the sizes depend on."""
+    needed = [d for dim in dims if dim.need_masking() for d in dim.get_size_tensor().dims if d not in x.dims]
+    order = (*dict.fromkeys(needed), *x.dims)
+    x = like(x, expanded(x, order), order)
+    return like(x, masked(x, dims, 0), order)
+
+
+def _labels(x: Tensor, contracted: tuple[Dim, ...], out: tuple[Dim, ...]) -> list[int]:
+    labels = {x.get_axis_from_description(dim): len(out) + number for number, dim in enumerate(contracted)}
+    return [labels[place] if place in labels else out.index(dim) for place, dim in enumerate(x.dims)]
+
+
+dot = matmul

@@ -1,0 +1,161 @@
+"""Adding, dropping, renaming, merging and splitting dims."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from returnn_core import Dim, Tensor, UserError
+from returnn_core_frontend._ops.common import (
+    adopt,
+    expanded,
+    lacks_sizes,
+    like,
+    masked,
+    padded_size,
+    replaced,
+    sized_dim,
+    wrap,
+)
+from returnn_core_frontend._ops.creation import feature_axis, range_over_dim
+from returnn_core_frontend._ops.elementwise import identity, sigmoid
+
+__all__ = [
+    "expand_dim",
+    "expand_dims",
+    "gating",
+    "merge_dims",
+    "range_over_merged_dims",
+    "replace_dim",
+    "replace_dim_v2",
+    "reshape",
+    "split",
+    "split_dims",
+    "squeeze",
+]
+
+
+def squeeze(source: Tensor, axis: Dim) -> Tensor:
+    place = source.get_axis_from_description(axis)
+    if source.raw_tensor.shape[place] != 1:
+        raise UserError(f"squeeze cannot drop {axis} of {source}, as its size is not 1.")
+    return replaced(source, source.raw_tensor.squeeze(place), place)
+
+
+def expand_dim(source: Tensor, dim: Dim) -> Tensor:
+    """Repeats the tensor along a new dim."""
+    if dim in source.dims:
+        raise UserError(f"{source} already has the dim {dim}. Expand it by a new one.")
+    place = len(source.dims) - (source.feature_dim is not None and source.feature_dim == source.dims[-1])
+    dims = (dim, *source.dims) if dim.is_batch_dim() else (*source.dims[:place], dim, *source.dims[place:])
+    return like(source, expanded(source, dims), dims)
+
+
+def expand_dims(source: Tensor, dims: Sequence[Dim]) -> Tensor:
+    for dim in dims:
+        source = expand_dim(source, dim)
+    return source
+
+
+def replace_dim(source: Tensor, *, in_dim: Dim, out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
+    out_dim = in_dim.copy(same_as_self=False) if out_dim is None else adopt(out_dim, in_dim)
+    return replaced(source, source.raw_tensor, source.get_axis_from_description(in_dim), out_dim), out_dim
+
+
+def replace_dim_v2(
+    source: Tensor, *, in_dim: Dim, out_dim: Dim, allow_expand: bool = True, allow_shrink: bool = True
+) -> Tensor:
+    """Also cuts the axis, or pads it with zeros."""
+    place, raw = source.get_axis_from_description(in_dim), source.raw_tensor
+    growth = adopt(out_dim, in_dim).get_dim_value() if lacks_sizes(out_dim) else out_dim.get_dim_value()
+    growth -= raw.shape[place]
+    if (growth > 0 and not allow_expand) or (growth < 0 and not allow_shrink):
+        raise UserError(
+            f"{in_dim} and {out_dim} differ in size by {growth}, which allow_expand and allow_shrink forbid."
+        )
+    if growth > 0:
+        has_lengths = in_dim.need_masking() and set(in_dim.get_size_tensor().dims) <= source.dims_set
+        raw = pad_axis(masked(source, (in_dim,), 0) if has_lengths else raw, place, 0, growth)
+    return replaced(source, raw.narrow(place, 0, out_dim.get_dim_value()), place, out_dim)
+
+
+def pad_axis(raw: Any, axis: int, left: int, right: int, value: Any = 0) -> Any:
+    return F.pad(raw, (0, 0) * (raw.ndim - 1 - axis) + (left, right), value=value) if left or right else raw
+
+
+def merge_dims(source: Tensor, *, dims: Sequence[Dim], out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
+    """Row-major. Padding that ends up in the middle of the new axis counts as content."""
+    if not dims:
+        out_dim = out_dim or Dim(1, name="merged")
+        return expand_dim(source, out_dim), out_dim
+    first, rest = min(source.get_axis_from_description(dim) for dim in dims), source.remaining_dims(dims)
+    raw = source.copy_compatible_to_dims_raw((*rest[:first], *dims, *rest[first:])).flatten(
+        first, first + len(dims) - 1
+    )
+    has_gaps = any(dim.need_masking() for dim in dims[1:])
+    if has_gaps or (dims[0].need_masking() and any(dim in dims for dim in dims[0].get_size_tensor().dims)):
+        merged = sized_dim(raw.shape[first], (), "merged")
+    else:
+        merged = math.prod(dims[1:], start=dims[0])
+    out_dim = adopt(out_dim, merged)
+    feature_dim = out_dim if source.feature_dim in dims else source.feature_dim
+    return wrap(raw, (*rest[:first], out_dim, *rest[first:]), source.sparse_dim, feature_dim), out_dim
+
+
+def range_over_merged_dims(dims: Sequence[Dim], *, dtype: str | None = None, device: str | None = None) -> Tensor:
+    """The position that each item would have after `merge_dims`."""
+    sizes = [dim.get_dim_value() for dim in dims]
+    flat = range_over_dim(Dim(math.prod(sizes)), dtype=dtype, device=device)
+    return wrap(flat.raw_tensor.view(sizes), tuple(dims), flat.sparse_dim)
+
+
+def split_dims(
+    source: Tensor, *, axis: Dim, dims: Sequence[Dim], pad_to_multiples: bool | None = None, pad_value: Any = None
+) -> Tensor:
+    """The inverse of `merge_dims`. One of `dims` may be without sizes, which then follow from the others."""
+    place, raw = source.get_axis_from_description(axis), source.raw_tensor
+    unknown = [dim for dim in dims if lacks_sizes(dim)]
+    if len(unknown) > 1:
+        raise UserError(f"split_dims cannot tell the sizes of both {unknown[0]} and {unknown[1]}. Give one its sizes.")
+    if unknown:
+        adopt(unknown[0], axis.ceildiv_right(math.prod(dim.get_dim_value() for dim in dims if dim not in unknown)))
+    sizes = [dim.get_dim_value() for dim in dims]
+    missing = math.prod(sizes) - raw.shape[place]
+    if missing > 0 and (axis.is_dynamic() if pad_to_multiples is None else pad_to_multiples):
+        raw = pad_axis(masked(source, (axis,), pad_value or 0), place, 0, missing, pad_value or 0)
+    elif missing:
+        raise UserError(f"The {raw.shape[place]} items along {axis} of {source} cannot be split into {list(dims)}.")
+    return replaced(source, raw.unflatten(place, sizes), place, *dims)
+
+
+def reshape(source: Tensor, in_dims: Sequence[Dim], out_dims: Sequence[Dim]) -> Tensor:
+    merged, dim = merge_dims(source, dims=in_dims)
+    return split_dims(merged, axis=dim, dims=out_dims, pad_to_multiples=False) if out_dims else squeeze(merged, dim)
+
+
+def split(source: Tensor, *, axis: Dim, out_dims: Sequence[Dim]) -> tuple[Tensor, ...]:
+    place, sizes = source.get_axis_from_description(axis), [dim.get_dim_value() for dim in out_dims]
+    if sum(sizes) != padded_size(axis, source):
+        raise UserError(f"The parts {list(out_dims)} do not add up to {axis} of {source}.")
+    parts = torch.split_with_sizes(source.raw_tensor, sizes, place)
+    return tuple([replaced(source, part, place, dim) for part, dim in zip(parts, out_dims, strict=True)])
+
+
+def gating(
+    x: Tensor,
+    *,
+    axis: Dim | None = None,
+    gate_func: Callable[[Tensor], Tensor] = sigmoid,
+    act_func: Callable[[Tensor], Tensor] = identity,
+    out_dim: Dim | None = None,
+) -> tuple[Tensor, Dim]:
+    """act(first half) * gate(second half)."""
+    axis = feature_axis(x, axis, "gating")
+    out_dim = out_dim or axis.div_left(2)
+    if gate_func is sigmoid and act_func is identity:
+        place = x.get_axis_from_description(axis)
+        return replaced(x, F.glu(x.raw_tensor, place), place, out_dim), out_dim
+    values, gates = split(x, axis=axis, out_dims=(out_dim, out_dim))
+    return act_func(values) * gate_func(gates), out_dim

@@ -1,0 +1,139 @@
+"""Nesting rf modules and torch modules in each other. Both sides share the same raw parameters."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from returnn_core import Dim
+from returnn_core_frontend._modules.module import TORCH_VIEW, Module
+from returnn_core_frontend._modules.parameter import Parameter
+
+__all__ = [
+    "PTModuleAsRFModule",
+    "RFModuleAsPTModule",
+    "pt_module_to_rf_module",
+    "rf_module_to_pt_module",
+    "wrapped_pt_module_to_rf_module",
+]
+
+
+class RFModuleAsPTModule(torch.nn.Module):
+    """What torch sees of an rf module. The raw parameters live here, so that `.to()`, DDP and FSDP can swap them."""
+
+    def __init__(self, rf_module: Module, *, aux_params_as_buffers: bool = True) -> None:
+        super().__init__()
+        self.rf_module = rf_module
+        self._register_members(aux_params_as_buffers)
+
+    def _register_members(self, aux_params_as_buffers: bool) -> None:
+        members = dict(self.rf_module._members())
+        raw = {name: member.raw_tensor for name, member in members.items() if isinstance(member, Parameter)}
+        for store in (self._parameters, self._buffers, self._modules):
+            store.clear()
+        # The stores are written directly, as torch refuses names that it has a method for, such as "train".
+        for name, member in members.items():
+            if isinstance(member, Module):
+                self._modules[name] = rf_module_to_pt_module(member, aux_params_as_buffers=aux_params_as_buffers)
+            elif isinstance(member, torch.nn.Module):
+                self._modules[name] = member
+            elif isinstance(member, Parameter):
+                is_buffer = member.auxiliary and aux_params_as_buffers
+                if is_buffer or isinstance(raw[name], torch.nn.Parameter):
+                    (self._buffers if is_buffer else self._parameters)[name] = (
+                        raw[name].data if is_buffer else raw[name]
+                    )
+                else:
+                    self._parameters[name] = torch.nn.Parameter(raw[name], requires_grad=False)
+                member._live_in(self, name)
+            else:
+                self._parameters[name] = member
+
+    def optional_state_keys(self) -> list[str]:
+        """The entries of this very module that a checkpoint may lack."""
+        return [
+            name for name, member in self.rf_module._members() if getattr(member, "non_critical_for_restore", False)
+        ]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.rf_module(*args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.nn.Module:
+        """As for any torch module, a copy has the same values."""
+        duplicate = rf_module_to_pt_module(copy.deepcopy(self.rf_module, memo))
+        duplicate.load_state_dict(self.state_dict())
+        return duplicate.train(self.training)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self.rf_module)[TORCH_VIEW] = self
+        for name, member in self.rf_module._members():
+            if isinstance(member, Parameter):
+                member._live_in(self, name)
+
+    def _get_name(self) -> str:
+        return f"rf.{type(self.rf_module).__name__}"
+
+
+class PTModuleAsRFModule(Module):
+    """A torch module whose parameters, buffers and children show as rf ones. A call passes its arguments on."""
+
+    def __init__(self, pt_module: torch.nn.Module) -> None:
+        self._pt_module = pt_module
+        self._wrappers: dict[str, Any] = {}
+
+    @property
+    def pt_module(self) -> torch.nn.Module:
+        return self._pt_module
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        own = self._pt_module
+        for name, member in (*own._parameters.items(), *own._buffers.items(), *own._modules.items()):
+            if member is not None:
+                if name not in self._wrappers:
+                    self._wrappers[name] = self._wrap(name, member)
+                yield name, self._wrappers[name]
+
+    def _wrap(self, name: str, member: Any) -> Any:
+        if isinstance(member, torch.nn.Module):
+            return pt_module_to_rf_module(member)
+        dims = [Dim(size, name=f"{name}:{axis}") for axis, size in enumerate(member.shape)]
+        parameter = Parameter(
+            dims, raw_tensor=member, auxiliary=name in self._pt_module._buffers, trainable=member.requires_grad
+        )
+        parameter._live_in(self._pt_module, name)
+        return parameter
+
+    def __getattr__(self, name: str) -> Any:
+        members = {} if name.startswith("_") else dict(self._members())
+        return members[name] if name in members else super().__getattr__(name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._pt_module(*args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> PTModuleAsRFModule:
+        return PTModuleAsRFModule(copy.deepcopy(self._pt_module, memo))
+
+
+def rf_module_to_pt_module(rf_module: Module, *, aux_params_as_buffers: bool = True) -> torch.nn.Module:
+    """Always the same object for the same module, brought up to date with its attributes."""
+    if isinstance(rf_module, PTModuleAsRFModule):
+        return rf_module.pt_module
+    view: RFModuleAsPTModule | None = vars(rf_module).get(TORCH_VIEW)
+    if view is None:
+        view = vars(rf_module)[TORCH_VIEW] = RFModuleAsPTModule(rf_module, aux_params_as_buffers=aux_params_as_buffers)
+    else:
+        view._register_members(aux_params_as_buffers)
+    return view
+
+
+def pt_module_to_rf_module(pt_module: torch.nn.Module) -> Module:
+    return pt_module.rf_module if isinstance(pt_module, RFModuleAsPTModule) else PTModuleAsRFModule(pt_module)
+
+
+def wrapped_pt_module_to_rf_module(pt_module: torch.nn.Module) -> Module | None:
+    """The rf module behind a torch module, if there is one."""
+    return pt_module.rf_module if isinstance(pt_module, RFModuleAsPTModule) else None

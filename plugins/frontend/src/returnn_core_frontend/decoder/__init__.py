@@ -1,0 +1,5 @@
+"""Decoders."""
+
+from returnn_core_frontend.decoder import transformer
+
+__all__ = ["transformer"]
