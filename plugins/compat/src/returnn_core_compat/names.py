@@ -65,6 +65,7 @@ MODULES: dict[str, dict[str, str]] = {
     | _MARKED_DIMS
     | _ours("util.dims", "FeatureDim SpatialDim")
     | _from("returnn_core", "Tensor", Data="Tensor"),
+    "returnn.torch.context": _ours("mini.context", "Loss RunCtx get_run_ctx"),
     "returnn.util": _UTILITIES,
     "returnn.util.basic": _UTILITIES
     | _from("returnn_core.kit", "cf", get_fwd_compat_kwargs="forward_compatible_kwargs")

@@ -2,6 +2,7 @@
 
 from returnn_core.hookspecs import Command, Rewriter, hookimpl
 from returnn_core_compat.alias import install
+from returnn_core_compat.mini.keys import KEYS
 
 
 @hookimpl
@@ -17,6 +18,16 @@ def offer_datasets() -> dict[str, str]:
 @hookimpl
 def offer_dataset_rewriters() -> dict[str, Rewriter]:
     return {"classic_datasets": Rewriter("returnn_core_compat.classic.rewriter:rewrite_classic_dataset")}
+
+
+@hookimpl
+def offer_config_rewriters() -> dict[str, Rewriter]:
+    return {"mini_returnn": Rewriter("returnn_core_compat.mini.rewriter:rewrite_mini_config")}
+
+
+@hookimpl
+def offer_config_keys() -> tuple[str, ...]:
+    return KEYS
 
 
 @hookimpl

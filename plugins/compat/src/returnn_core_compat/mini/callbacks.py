@@ -1,0 +1,89 @@
+"""The engine's callbacks, in terms of the dialect's. The rewriter binds the user's function as the first argument."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from returnn_core import Stream, TensorDict
+from returnn_core.kit import current_run_context, log
+from returnn_core_compat.mini.context import begin_pass, get_run_ctx
+
+_Function = Callable[..., Any]
+
+
+def announce(then: _Function | None, /, **arguments: Any) -> None:
+    log.info("This config is in the MiniReturnn dialect, and runs by that fork's rules.")
+    if then:
+        then(**arguments)
+
+
+def declare_every_key(*, streams: Mapping[str, Stream], **_: Any) -> dict[str, dict[str, Any]]:
+    return {
+        key: {"shape": (None, *stream.shape) if stream.has_time else stream.shape, "dtype": stream.dtype}
+        for key, stream in streams.items()
+    }
+
+
+def get_model(own: _Function, /, *, epoch: int, step: int, **_: Any) -> Any:
+    engine = begin_pass("load").engine
+    engine._model = own(epoch=epoch, step=step)
+    return engine._model
+
+
+def epoch_start(then: _Function | None, /, **arguments: Any) -> None:
+    begin_pass("train_step")
+    if then:
+        then(**arguments)
+
+
+def step(own: _Function, /, *, model: Any, extern_data: TensorDict, **_: Any) -> None:
+    context, run_ctx = current_run_context(), get_run_ctx()
+    run_ctx.global_step = context.step
+    try:
+        own(model=model, data=_plain_data(extern_data, context.device), run_ctx=run_ctx)
+    finally:
+        run_ctx.losses = {}  # They would keep the step's graph alive.
+
+
+def _plain_data(extern_data: TensorDict, device: str) -> dict[str, Any]:
+    import torch
+
+    data: dict[str, Any] = {}
+    for key, tensor in extern_data.data.items():
+        raw = tensor.raw_tensor
+        if isinstance(raw, np.ndarray):
+            data[key] = raw.tolist()  # Text, such as the tags.
+            continue
+        data[key], data[f"{key}:size0"] = raw, torch.full((), len(raw), dtype=torch.int64, device=device)
+        for axis, dim in enumerate(tensor.dims[1:], 1):
+            data[f"{key}:size{axis}"] = (
+                torch.full((len(raw),), raw.shape[axis], dtype=torch.int64, device=device)
+                if dim.is_static()
+                else dim.dyn_size.long().to(device, non_blocking=device.startswith("cuda"))
+            )
+    return data
+
+
+class ForwardHooks:
+    """The forward callback. The dialect's step writes its results by itself."""
+
+    def __init__(self, init_hook: _Function | None, finish_hook: _Function | None) -> None:
+        self._init_hook, self._finish_hook = init_hook, finish_hook
+
+    def init(self, **_: Any) -> None:
+        run_ctx = begin_pass("forward_step")
+        if self._init_hook:
+            self._init_hook(run_ctx)
+
+    def process_seq(self, **_: Any) -> None:
+        pass
+
+    def finish(self) -> None:
+        if self._finish_hook:
+            self._finish_hook(get_run_ctx())
+
+
+def one_group(*, model: Any, **_: Any) -> list[dict[str, Any]]:
+    """Every parameter is decayed. The order is that of the fork's optimizer files."""
+    return [{"params": list(model.parameters())}]
