@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -104,11 +105,18 @@ class IndexedEpoch(Epoch):
             block_size = max(1, min(fitting, 4 * len(positions), _MAX_BLOCK))
             return result
 
-        budget = SkipBudget(self)
+        budget, expected = SkipBudget(self), start
         with error_context(self.place), closing(ordered_map(read_block, blocks(), self.threads(threads))) as results:
             for numbered, errors in results:
-                budget.spend(errors)
-                yield from numbered
+                # Each error counts at its own position, as the size of blocks depends on timing.
+                unspent = iter(errors)
+                for item in numbered:
+                    if item[0] > expected:
+                        budget.spend(islice(unspent, item[0] - expected))
+                    expected = item[0] + 1
+                    yield item
+                budget.spend(trailing := list(unspent))
+                expected += len(trailing)
 
     def threads(self, wanted: int | None) -> int:
         return max(data_threads() if wanted is None else wanted, self.min_threads)
