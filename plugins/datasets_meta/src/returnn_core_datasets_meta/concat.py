@@ -36,6 +36,10 @@ class ConcatDataset(Dataset):
         if len(corpora) == len(self.members):
             self.corpus = _joined_corpus(corpora)
 
+    @property
+    def target_keys(self) -> Sequence[str]:
+        return self.members[0].target_keys
+
     def plan(self, number: int) -> Epoch:
         full_epoch = (number - 1) // self.options.partition_epoch + 1
         parts = [member.epoch(full_epoch) for member in self.members]

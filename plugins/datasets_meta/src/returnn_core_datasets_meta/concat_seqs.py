@@ -1,7 +1,7 @@
 """ConcatSeqsDataset: long sequences made of those of another dataset."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from itertools import groupby, pairwise
 from typing import Any
@@ -73,6 +73,10 @@ class ConcatSeqsDataset(Dataset):
         self._parts = TagMap(Corpus(len(part_tags), lambda: part_tags), member)
         self.corpus = Corpus(len(tags), lambda: tags, self._sort_lengths)
         self._ordering = Ordering(options, self.corpus)
+
+    @property
+    def target_keys(self) -> Sequence[str]:
+        return self.members[0].target_keys
 
     def plan(self, number: int) -> Epoch:
         indices = self._ordering.indices(number)

@@ -82,13 +82,21 @@ def stream_difference(found: Mapping[str, Stream], expected: Mapping[str, Stream
 
 
 def epoch_tags(epoch: Epoch) -> list[str]:
-    """The tags at all positions. A stream that does not know its corpus indices is read through for them."""
+    """The tags at all positions. A stream that does not know its corpus indices is read through; gaps are empty."""
     if isinstance(epoch, IndexedEpoch):
         with error_context(epoch.place):
             return epoch.tags(np.arange(len(epoch)))
     if epoch.indices is not None and epoch.dataset.corpus is not None:
         return epoch.dataset.corpus.tags_at(epoch.indices)
-    return [seq.tag for seq in epoch]
+    read = {position: seq.tag for position, seq in epoch.numbered()}
+    return [read.get(position, "") for position in range(epoch.size or max(read, default=-1) + 1)]
+
+
+def tags_to_follow(epoch: Epoch) -> list[str]:
+    """`epoch_tags` with a stand-in for each sequence that a stream skips, so that others keep their positions."""
+    tags = epoch_tags(epoch)
+    stand_in = next(filter(None, tags), None)
+    return [tag or stand_in for tag in tags] if stand_in else []
 
 
 def time_lengths(epoch: Epoch, key: str, size: int) -> Array:

@@ -26,11 +26,11 @@ from returnn_core.kit import (
 from returnn_core_datasets_meta.joined import DataMap, JoinedEpoch, JoinedStream
 from returnn_core_datasets_meta.members import (
     checked_dict,
-    epoch_tags,
     is_pair,
     member_stream,
     open_follower,
     open_leader,
+    tags_to_follow,
     time_lengths,
     warn_of_ignored_order,
     with_dims,
@@ -104,7 +104,8 @@ class MetaDataset(Dataset):
         return self._follow(number, self._members[self._leader].epoch(number, seq_list=tags), tags=tags)
 
     def reorder(self, seq_ordering: str) -> bool:
-        if self._ordering is None or self.corpus is None:
+        has_lengths = self._seq_lens_file or self.options.seq_order_seq_lens_file  # RETURNN's condition.
+        if self._ordering is None or self.corpus is None or not has_lengths:
             return False
         self.options = attrs.evolve(self.options, seq_ordering=seq_ordering)
         self._ordering = Ordering(self.options, self.corpus)
@@ -118,7 +119,7 @@ class MetaDataset(Dataset):
         if not asked and self._maps:
             rows = None if self.corpus is None else lead.indices
             if rows is None and self._has_list_file:
-                rows = self._maps[self._leader].wanted.find(epoch_tags(lead))
+                rows = self._maps[self._leader].wanted.find(tags_to_follow(lead))
         with self._naming_the_leader():
             if rows is None:
                 parts, expected, whole = self._follow_tags(number, lead, tags)
@@ -153,7 +154,7 @@ class MetaDataset(Dataset):
                 if isinstance(everything, IndexedEpoch):
                     whole[name] = (member.corpus, everything)
                     continue
-            tags = epoch_tags(lead) if tags is None else tags
+            tags = tags_to_follow(lead) if tags is None else tags
             parts[name] = member.epoch(number, seq_list=tags)
             if not isinstance(parts[name], IndexedEpoch):
                 expected[name] = tags

@@ -39,6 +39,7 @@ _DISAGREE = (
 
 class _Description(NamedTuple):
     streams: dict[str, Stream]
+    target_keys: list[str]
     corpus_size: int | None
     has_sort_lengths: bool
     skip_bad_seqs: int
@@ -72,6 +73,7 @@ class MultiProcDataset(Dataset):
         self._copies = at_once(open_in, range(count))
         description: _Description = self._copies[0].call(_describe)
         self.streams, self._skip_bad_seqs = description.streams, description.skip_bad_seqs
+        self._target_keys = description.target_keys
         if description.corpus_size is not None:
             ask = partial(self._pool.call_any, self._copies)
             lengths = partial(ask, attrgetter("corpus.sort_lengths")) if description.has_sort_lengths else None
@@ -81,6 +83,10 @@ class MultiProcDataset(Dataset):
     def skip_bad_seqs(self) -> int:
         return max(self.options.skip_bad_seqs, self._skip_bad_seqs)
 
+    @property
+    def target_keys(self) -> Sequence[str]:
+        return self._target_keys
+
     def plan(self, number: int) -> Epoch:
         return self._in_turn(number, [{}] * len(self._copies)) if self._dedicated else self._shared(number)
 
@@ -89,9 +95,6 @@ class MultiProcDataset(Dataset):
 
     def select_tags(self, number: int, tags: Sequence[str]) -> Epoch:
         return self._shared(number, seq_list=list(tags))
-
-    def reorder(self, seq_ordering: str) -> bool:
-        return all(at_once(lambda copy: copy.call(methodcaller("reorder", seq_ordering)), self._copies))
 
     def _sub_dataset(self, dataset: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """Its dict, with the options from ours, and the defaults that we got from outside."""
@@ -180,9 +183,9 @@ def _descendants(dataset: Dataset) -> Iterator[Dataset]:
 
 def _describe(dataset: Dataset) -> _Description:
     streams = {key: attrs.evolve(s, labels=s.labels and list(s.labels)) for key, s in dataset.streams.items()}
-    if (corpus := dataset.corpus) is None:
-        return _Description(streams, None, False, dataset.skip_bad_seqs)
-    return _Description(streams, len(corpus), corpus.has_sort_lengths, dataset.skip_bad_seqs)
+    corpus = dataset.corpus
+    size, can_sort = (None, False) if corpus is None else (len(corpus), corpus.has_sort_lengths)
+    return _Description(streams, list(dataset.target_keys), size, can_sort, dataset.skip_bad_seqs)
 
 
 def _packed_tags(dataset: Dataset) -> PackedStrings:

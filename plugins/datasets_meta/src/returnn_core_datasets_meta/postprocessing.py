@@ -56,6 +56,10 @@ class PostprocessingDataset(Dataset):
             self._copies = at_once(lambda worker: worker.create(pickle.loads, packed), pool.workers)
             self._map_each, self._readers = partial(pool.call_any, self._copies, Mapper.map_each), pool.readers
 
+    @property
+    def target_keys(self) -> Sequence[str]:
+        return self._member.target_keys if self.streams.keys() == self._member.streams.keys() else super().target_keys
+
     def plan(self, number: int) -> Epoch:
         inner = self._member.epoch(number)
         if self._rewrites:

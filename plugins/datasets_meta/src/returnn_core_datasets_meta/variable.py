@@ -46,10 +46,14 @@ class VariableDataset(Dataset):
         self.resources.callback(self._close_all)
         self.streams = {}
         first = self._dataset_of(1).dataset
-        self.streams = first.streams
+        self.streams, self._target_keys = first.streams, first.target_keys
         if always_same_tags and first.corpus is not None:
             tags = first.corpus.tags
             self.corpus = Corpus(len(tags), lambda: tags)
+
+    @property
+    def target_keys(self) -> Sequence[str]:
+        return self._target_keys
 
     def plan(self, number: int) -> Epoch:
         return self._epoch(number)

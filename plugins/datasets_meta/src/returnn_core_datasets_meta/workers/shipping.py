@@ -1,9 +1,11 @@
 """Config functions and the global config on their way to a fresh process, which never runs the config file."""
 
 import io
+import marshal
 import pickle
 import sys
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -37,6 +39,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Config) and _is_the_runs(obj):
             return get_global_config, ()
+        if isinstance(obj, CodeType):  # Some releases of cloudpickle drop the file name that tracebacks need.
+            return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, io.IOBase) and not isinstance(obj, io.StringIO | io.BytesIO):
             if obj is sys.stdout or obj is sys.stderr:
                 return _standard_stream, ("stdout" if obj is sys.stdout else "stderr",)
