@@ -33,6 +33,6 @@ class Progress:
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Progress":
-        parts = {"current": Pass(**state["current"]), "tally": Tally(**state["tally"])}
+        parts: dict[str, Any] = {"current": Pass(**state["current"]), "tally": Tally(**state["tally"])}
         parts["cursor"] = Cursor(**state["cursor"])
         return cls(**{name: parts.get(name, state[name]) for name in attrs.fields_dict(cls)})

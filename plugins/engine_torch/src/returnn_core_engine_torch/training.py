@@ -49,7 +49,7 @@ def run_training(config: Config, resources: ExitStack) -> None:
         log.info("All %d epochs are trained.", last_epoch)
         return
     origin = training_origin(config, store, last_epoch)
-    saved_scores = origin.manifest and parse_epochs(origin.manifest.scores, f"The manifest of {origin.path}")
+    saved_scores = parse_epochs(origin.manifest.scores, f"The manifest of {origin.path}") if origin.manifest else None
     history.restore(saved_scores, origin.finished_epochs)
     schedule.add_listed(history.epochs, history.path)
     training = Training(config, None if config.is_true("dry_run") else store, origin, schedule, history, resources)
@@ -79,7 +79,7 @@ class Training:
         self._updater = Updater(config, self.runner, schedule.initial_rate)
         self._saver = Saver(config, store, self.runner, self._updater, history)
         with error_context(f"The optimizer state of {origin.path}"):
-            self._saved_random = origin.optimizer and self._updater.restore(origin.optimizer)
+            self._saved_random = self._updater.restore(origin.optimizer) if origin.optimizer else None
         origin.optimizer, origin.weights = None, origin.progress and origin.weights  # These can be large.
 
     def run(self) -> None:

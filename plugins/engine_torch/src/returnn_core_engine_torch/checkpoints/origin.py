@@ -72,8 +72,9 @@ def inference_origin(config: Config) -> Origin:
 
 
 def is_trained(store: Store, last_epoch: int) -> bool:
-    """Whether the last epoch has a sound model, and only the optimizer states are gone, as after tidying up."""
-    if any(unit.is_whole() for unit in store.units() if unit.epoch <= last_epoch):
+    """Whether the last epoch has a sound model, and its optimizer state has been tidied away."""
+    whole = [unit for unit in store.units() if unit.is_whole()]
+    if whole and (store.unit(last_epoch) in whole or whole[-1].epoch <= last_epoch):
         return False
     try:
         verify_file(store.unit(last_epoch).stem, MODEL)
@@ -118,7 +119,7 @@ def _from_file(path: str) -> Origin:
 def _from_content(content: Any, path: str) -> Origin:
     if not isinstance(content, Mapping):
         raise UserError(f"{path} holds a {type(content).__name__}. Name a checkpoint or a state dict.")
-    fields = content if isinstance(content.get("model"), Mapping) else {"model": content}
+    fields: Mapping[str, Any] = content if isinstance(content.get("model"), Mapping) else {"model": content}
     epoch, step = fields.get("epoch"), 1 if fields.get("step") is None else int(fields["step"])
     epoch = (_epoch_in_name(path) or 1) if epoch is None else int(epoch)
     return Origin(path=path, weights=fields["model"], model_epoch=epoch, model_step=step - 1, global_step=step)

@@ -69,8 +69,10 @@ def _imported(name: str, what: str) -> Any:
 
 
 def _decay_groups(model: torch.nn.Module, weight_decay: float, own: dict[str, Any]) -> list[dict[str, Any]]:
-    exempt_modules, include_check = _blacklist(own["weight_decay_modules_blacklist"]), own[_OWN_OPTIONS[2]]
-    decayed, undecayed = [], []
+    exempt_modules = _blacklist(own["weight_decay_modules_blacklist"])
+    include_check = own["weight_decay_custom_include_check"]
+    decayed: list[torch.Tensor] = []
+    undecayed: list[torch.Tensor] = []
     for full_name, param in sorted(model.named_parameters(), key=lambda named: named[0]):
         owner, _, name = full_name.rpartition(".")
         module = model.get_submodule(owner)

@@ -84,9 +84,7 @@ class Updater:
         return {} if overflowed else {f"grad_norm:p{self._logged_norm:g}": norm}
 
     def discard(self) -> None:
-        for group in self.optimizer.param_groups:  # `zero_grad` does the same, at several times the cost.
-            for param in group["params"]:
-                param.grad = None
+        self.optimizer.zero_grad()
         self.pending_batches = 0
 
     def state(self) -> dict[str, Any]:

@@ -87,4 +87,4 @@ class History:
             known.error.update(missing)
             return bool(missing)
         self.epochs[epoch] = saved
-        return True
+        return bool(saved.scores)  # An epoch that has only begun is not in the file yet.

@@ -36,7 +36,8 @@ def build_model(
 
 
 def _load(model: torch.nn.Module, config: Config, origin: Origin, training: bool) -> Preloaded:
-    missing, surplus = [], []
+    missing: list[str] = []
+    surplus: list[str] = []
     if origin.weights is not None:
         log.info("Loading %s", origin.path)
         missing, surplus = fill(model, origin.weights, str(origin.path))
