@@ -227,14 +227,24 @@ def test_a_long_copy_delays_neither_closing_nor_exit_and_leaves_nothing(files, t
 
 
 FORKING = """
-import os, sys
+import os, sys, threading
 from datasets_distribute.helpers import cached_lines, distribute, tags
 from returnn_core import open_dataset
 
-with open_dataset(distribute(sys.argv[1:], cached_lines, partition_epoch=6)) as dataset:
+opening, forked = threading.Event(), threading.Event()
+
+def get(files):
+    if threading.current_thread().name == "sub-epoch-opener":
+        opening.set()
+        forked.wait()
+    return cached_lines(files)
+
+with open_dataset(distribute(sys.argv[1:], get, partition_epoch=6)) as dataset:
     first = dataset.epoch(1)
+    opening.wait()
     if os.fork():
         os.wait()
+    forked.set()
     print(*tags(first), *tags(dataset.epoch(2)), flush=True)
 """
 

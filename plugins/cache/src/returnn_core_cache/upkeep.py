@@ -45,12 +45,15 @@ class Upkeep:
         if due or self._excess(entries or ()) > 0 or self.free() < self._wanted_free(need):
             entries = self._store.entries() if entries is None else entries
             result = self._scan(entries, need)
-        # Hits on a cache of thousands of files must not each pay for a listing.
+        # With thousands of files, not every request can pay for a scan.
         self._rest_until = time.monotonic() + len(entries or ()) // 100 / 10
         return result
 
     def make_room(self, claimed: Entry) -> None:
         """Each process claims first and counts afterwards, so two of them never both take the last of the room."""
+        resting = time.monotonic() < self._rest_until and self.free() >= claimed.size
+        if resting and not (self._settings.max_size and self._excess(self._store.entries()) > 0):
+            return
         self._require_room(claimed, evicting=True)
         self.tidy(claimed.size)
         self._require_room(claimed, evicting=False)

@@ -43,7 +43,8 @@ def _read_json(path: str) -> Any:
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
-        raise UserError(f"{path}, line {error.lineno}: {error.msg}. Correct the JSON.") from None
+        remedy = "Write a plain JSON list, without comments or trailing commas."
+        raise UserError(f"{path}, line {error.lineno}: {error.msg}. {remedy}") from None
     except RecursionError:
         raise UserError(f"{path} is nested too deeply for a list of files. Is it the right file?") from None
 
