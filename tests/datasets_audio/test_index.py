@@ -51,10 +51,15 @@ def test_one_entry_per_line_needs_no_general_parser(entries, size, line_end, mar
     assert rows_of(read_by_lines(in_blocks(content, size))) == expected(ast.literal_eval(text))
 
 
-@settings(max_examples=400)
-@given(st.integers(0, 200), st.integers(0, 2), st.sampled_from(["", *"'\"\\,{}[]#\n0x.\0\f", "'''", "\\N", "\\u"]))
-def test_an_edited_index_is_judged_as_the_general_parser_judges_it(position, removed, inserted):
-    text = index_text([{"text": text, "duration": 1.5, "file": "f", "s": None} for text in ("a\n", "it's", "é\u2028")])
+@settings(max_examples=600)
+@given(
+    st.sampled_from([("a\n", "it's", "é\u2028"), ("some words", "it's", "é")]),
+    st.integers(0, 200),
+    st.integers(0, 2),
+    st.sampled_from(["", *"'\"\\,{}[]#\n0x.\0\f", "'''", "\\N", "\\u"]),
+)
+def test_an_edited_index_is_judged_as_the_general_parser_judges_it(texts, position, removed, inserted):
+    text = index_text([{"text": text, "duration": 1.5, "file": "f", "s": None} for text in texts])
     content = (text[:position] + inserted + text[position + removed :]).encode()
     try:
         wanted = rows_of(read_in_general(content, "i.txt"))
@@ -97,9 +102,10 @@ def test_a_malformed_entry_is_reported_with_its_position(entry, message):
         (index_text(text_entries(2))[:-2], "line 4.*end of the file"),
         (index_text(text_entries(2)).replace("},", "}", 1), "line 3"),
         (index_text(text_entries(2)).encode().replace(b"t 1", b"\xe9"), "line 3: this is not UTF-8"),
+        (index_text(text_entries(5)).replace("text 1", "text\n1"), "line 3"),
         ("[" * 100_000, "nested more than 50 deep"),
     ],
-    ids=["no entries", "empty", "cut", "no comma", "latin-1", "deep"],
+    ids=["no entries", "empty", "cut", "no comma", "latin-1", "broken string", "deep"],
 )
 def test_a_malformed_file(text, message):
     with pytest.raises(UserError, match=rf"i\.txt.*{message}"):

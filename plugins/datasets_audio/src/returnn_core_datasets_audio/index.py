@@ -102,7 +102,7 @@ def _entry_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Runs of whole lines from between the outer brackets, with a comma after the last entry."""
     pending, opened = b"", False
     for block in blocks:
-        pending += block.replace(b"\r", b"\n")
+        pending += block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
         if not opened and b"[" in pending:
             before, _, pending = pending.partition(b"[")
             if before.removeprefix(codecs.BOM_UTF8).strip():
@@ -146,11 +146,14 @@ class _LinePattern:
     def __init__(self, first_entry: dict[Any, Any]) -> None:
         keys = [key for key in first_entry if isinstance(key, str) and key.isidentifier()]
         pairs = ", ?".join(f"""(?:'{key}'|"{key}"): ?{_CAPTURED.get(key, _IGNORED)}""" for key in keys)
-        self._pattern = re.compile(rf"\s*+(?:\{{{pairs}\}},[ \t]*+(?:\n|\Z)|(.+))".encode())
+        line = rf"\s*+(?:\{{{pairs}\}},[ \t]*+(?:\n|\Z)|(.+))"
+        self._careful = re.compile(line.encode())
+        # Looking for the closing quote alone takes half the time. It overlooks backslashes and line ends in strings.
+        self._quick = re.compile(line.replace(r"\\\n]", "]").encode())
         self._fields = [key for key in keys if key in _FIELDS]
 
     def columns(self, lines: bytes) -> list[Sequence[bytes]]:
-        *captured, other_lines = zip(*self._pattern.findall(lines.rstrip()), strict=True)
+        *captured, other_lines = zip(*self._match(lines.rstrip()), strict=True)
         by_field = dict(zip(self._fields, captured, strict=True))
         columns = [list(by_field.get(field) or [b""] * len(other_lines)) for field in _FIELDS]
         if any(other_lines):
@@ -158,6 +161,11 @@ class _LinePattern:
                 for column, value in zip(columns, _row(_parse_line(line)) if line else (), strict=False):
                     column[position] = value
         return [*columns]
+
+    def _match(self, lines: bytes) -> list[tuple[bytes, ...]]:
+        if b"\\" not in lines and len(rows := self._quick.findall(lines)) == lines.count(b"\n") + 1:
+            return rows
+        return self._careful.findall(lines)
 
 
 def _row(entry: Any) -> Row:
