@@ -29,7 +29,7 @@ def run_forward(config: Config, resources: ExitStack) -> None:
     callback = _callback(given)
     runner.model.eval()
     with torch.no_grad():
-        callback.init(model=runner.model)
+        callback.init(model=runner.users_model)
         with runner.batches(current, dataset.epoch(max(epoch, 1)), batching) as batches:
             for batch, arrays in batches:
                 runner.stop_if_asked()

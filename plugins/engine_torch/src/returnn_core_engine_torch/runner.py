@@ -27,7 +27,7 @@ from returnn_core_engine_torch.observers.interface import Pass, Run, Step, open_
 from returnn_core_engine_torch.process.failures import explain
 from returnn_core_engine_torch.process.stopping import Stopped, StopRequest
 from returnn_core_engine_torch.steps.context import RunContext
-from returnn_core_engine_torch.weights.model import build_model
+from returnn_core_engine_torch.weights.model import build_model, users_module
 
 
 class Runner:
@@ -45,6 +45,7 @@ class Runner:
         resources.enter_context(run_context_ctx(self.context("init", epoch, step)))
         with self.precision.default_dtype():
             self.model = build_model(config, origin, self.device, self.precision.float_dtype, training=task == "train")
+        self.users_model = users_module(self.model)
         for observer in self.observers:
             observer.run_started(
                 Run(config=config, model=self.model, device=self._device_name, request_stop=self.stop.request)
@@ -59,7 +60,7 @@ class Runner:
             arguments = {
                 "epoch": current.epoch,
                 "step": step,
-                "model": self.model,
+                "model": self.users_model,
                 "dataset_name": current.dataset_name,
             }
             with run_context_ctx(self.context("init", current.epoch, step)):
@@ -96,7 +97,7 @@ class Runner:
 
     def call_step(self, function: Callable[..., Any], extern_data: TensorDict) -> None:
         with self.precision.autocast():
-            function(model=self.model, extern_data=extern_data, **forward_compatible_kwargs())
+            function(model=self.users_model, extern_data=extern_data, **forward_compatible_kwargs())
 
     def step_ended(self, current: Pass, step: Step) -> None:
         current.steps, current.complete_frac = current.steps + 1, step.batch.complete_frac

@@ -8,6 +8,7 @@ import torch
 from returnn_core import Config, UserError
 from returnn_core.kit import check_options, forward_compatible_kwargs, suggest
 from returnn_core_engine_torch import settings
+from returnn_core_engine_torch.weights.model import users_module
 
 _OWN_OPTIONS = ("param_groups_custom", "weight_decay_modules_blacklist", "weight_decay_custom_include_check")
 
@@ -30,7 +31,11 @@ def build_optimizer(options: dict[str, Any], model: torch.nn.Module, learning_ra
     if own["param_groups_custom"] is not None:
         make_groups = settings.checked_callback(own["param_groups_custom"], "param_groups_custom")
         groups = make_groups(
-            model=model, rf_model=model, optimizer_class=cls, optimizer_opts=arguments, **forward_compatible_kwargs()
+            model=model,
+            rf_model=users_module(model),
+            optimizer_class=cls,
+            optimizer_opts=arguments,
+            **forward_compatible_kwargs(),
         )
     elif arguments.get("weight_decay"):
         groups = _decay_groups(model, arguments["weight_decay"], own)
@@ -69,25 +74,27 @@ def _imported(name: str, what: str) -> Any:
 
 
 def _decay_groups(model: torch.nn.Module, weight_decay: float, own: dict[str, Any]) -> list[dict[str, Any]]:
-    exempt_modules = _blacklist(own["weight_decay_modules_blacklist"])
+    exempt_modules = _blacklist(own["weight_decay_modules_blacklist"], model)
     include_check = own["weight_decay_custom_include_check"]
     decayed: list[torch.Tensor] = []
     undecayed: list[torch.Tensor] = []
     for full_name, param in sorted(model.named_parameters(), key=lambda named: named[0]):
         owner, _, name = full_name.rpartition(".")
         module = model.get_submodule(owner)
-        verdict = include_check and include_check(module=module, rf_module=module, full_param_name=name, param=param)
+        source = users_module(module)
+        verdict = include_check and include_check(module=module, rf_module=source, full_param_name=name, param=param)
         if verdict is None:
-            verdict = not (name.endswith("bias") or isinstance(module, exempt_modules))
+            verdict = not (name.endswith("bias") or isinstance(source, exempt_modules))
         (decayed if verdict else undecayed).append(param)
     return [{"params": decayed, "weight_decay": weight_decay}, {"params": undecayed, "weight_decay": 0.0}]
 
 
-def _blacklist(given: Any) -> tuple[type, ...]:
+def _blacklist(given: Any, model: torch.nn.Module) -> tuple[type, ...]:
     if given is None:
         return torch.nn.LayerNorm, torch.nn.Embedding
     items = [given] if isinstance(given, str | type) else given
-    classes = tuple(_imported(item, "module class") if isinstance(item, str) else item for item in items)
+    resolve = getattr(model, "resolve_name", lambda name: _imported(name, "module class"))
+    classes = tuple(resolve(item) if isinstance(item, str) else item for item in items)
     if not all(isinstance(cls, type) for cls in classes):
         raise UserError(
             f"weight_decay_modules_blacklist is {given!r}. List classes, or names like 'torch.nn.Embedding'."

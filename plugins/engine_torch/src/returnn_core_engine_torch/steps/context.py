@@ -13,6 +13,8 @@ from returnn_core_engine_torch.steps.tensor_ops import convert_to_tensor
 class RunContext:
     """New for each step. `stage` is "train_step" (evaluation too), "forward_step", or "init" outside of steps."""
 
+    model_seed: int | None = None  # Set for `get_model`, for initialisers that have a generator of their own.
+
     def __init__(
         self,
         *,

@@ -1,5 +1,7 @@
 """`get_model`, and everything that happens to its result before the first step."""
 
+from typing import Any
+
 import torch
 
 from returnn_core import Config, UserError
@@ -7,6 +9,7 @@ from returnn_core.kit import examples, forward_compatible_kwargs, log
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.origin import Origin
 from returnn_core_engine_torch.randomness import model_seed
+from returnn_core_engine_torch.steps.context import get_run_ctx
 from returnn_core_engine_torch.weights.preload import Preloaded, fill, preload
 
 
@@ -16,10 +19,12 @@ def build_model(
     get_model = settings.required_callback(config, "get_model", "epoch, step")
     hooks = [settings.checked_callback(hook, "load_model_post_hooks") for hook in config.list("load_model_post_hooks")]
     epoch, step = origin.model_epoch, origin.model_step
-    torch.manual_seed(model_seed(config.int("random_seed", 42) or 0, epoch, step))
-    model = get_model(epoch=epoch, step=step, device=str(device), **forward_compatible_kwargs())
+    seed = get_run_ctx().model_seed = model_seed(config.int("random_seed", 42) or 0, epoch, step)
+    torch.manual_seed(seed)
+    given = get_model(epoch=epoch, step=step, device=str(device), **forward_compatible_kwargs())
+    model = given.to_torch_module() if hasattr(given, "to_torch_module") else given
     if not isinstance(model, torch.nn.Module):
-        raise UserError(f"get_model returned {model!r:.80}. Return a torch.nn.Module.")
+        raise UserError(f"get_model returned {model!r:.80}. Return a torch.nn.Module or an rf.Module.")
     if float_dtype is not None:
         model.to(float_dtype)
 
@@ -27,12 +32,19 @@ def build_model(
     model.to(device)
     _turn_into_buffers(model, preloaded.frozen)
     for hook in hooks:
-        hook(model=model, **forward_compatible_kwargs())
+        hook(model=given, **forward_compatible_kwargs())
     if (options := config.typed_value("torch_compile")) or options == {}:
+        if given is not model:
+            raise UserError("torch_compile needs get_model to return a torch.nn.Module. Leave it out for an rf model.")
         model.compile(**({} if isinstance(options, int) else settings.mapping(options, "torch_compile")))
     size = sum(p.numel() for p in model.parameters() if not torch.nn.parameter.is_lazy(p))
-    log.info("Model: %s with %s parameters, on %s.", type(model).__name__, f"{size:,}", device)
+    log.info("Model: %s with %s parameters, on %s.", type(given).__name__, f"{size:,}", device)
     return model
+
+
+def users_module(module: torch.nn.Module) -> Any:
+    """The object whose `to_torch_module` gave this module, or else the module itself."""
+    return getattr(module, "source_module", module)
 
 
 def _load(model: torch.nn.Module, config: Config, origin: Origin, training: bool) -> Preloaded:
