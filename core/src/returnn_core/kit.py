@@ -30,6 +30,7 @@ from returnn_core._logs import VERBOSITY_LEVELS, log, start_log
 from returnn_core._plugins.install_hints import install_hint
 from returnn_core._plugins.registry import get_registry
 from returnn_core._progress import Progress
+from returnn_core._stages import stage, staged
 from returnn_core._tensor.behavior import behavior_version, set_default_behavior_version
 from returnn_core._tensor.run_context import current_run_context, run_context_ctx, set_run_context
 from returnn_core._tensor.tensor import NotSpecified
@@ -100,6 +101,8 @@ __all__ = [
     "set_default_behavior_version",
     "set_global_config",
     "set_run_context",
+    "stage",
+    "staged",
     "start_log",
     "suggest",
     "sync_path",

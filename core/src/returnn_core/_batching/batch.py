@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from returnn_core._data.source import Array, Seq
 from returnn_core._errors import UserError, suggest
+from returnn_core._stages import stage
 
 
 @attrs.frozen
@@ -30,6 +31,11 @@ class Batch:
 
 
 def pad(seqs: Sequence[Seq], keys: Collection[str]) -> Batch:
+    with stage("padding"):
+        return _pad(seqs, keys)
+
+
+def _pad(seqs: Sequence[Seq], keys: Collection[str]) -> Batch:
     batch = Batch([seq.tag for seq in seqs], {}, {})
     for key in keys:
         arrays = [_array(seq, key) for seq in seqs]

@@ -16,6 +16,7 @@ from returnn_core._data.prefetch import data_threads, ordered_map
 from returnn_core._data.source import Array, Indices, Seq
 from returnn_core._errors import BadSequenceError, UserError, error_context
 from returnn_core._logs import log
+from returnn_core._stages import staged
 
 if TYPE_CHECKING:
     from returnn_core._data.dataset import Dataset
@@ -45,7 +46,8 @@ class Epoch(ABC):
     def numbered(self, start: int = 0, threads: int | None = None) -> Generator[tuple[int, Seq], None, None]:
         """The sequences from position `start` on, with their positions. A stream gets there by replay."""
         with error_context(self.place):
-            yield from ((position, seq) for position, seq in enumerate(self.stream()) if position >= start)
+            seqs = staged("read", self.stream())
+            yield from ((position, seq) for position, seq in enumerate(seqs) if position >= start)
 
     def __iter__(self) -> Generator[Seq, None, None]:
         with closing(self.numbered()) as numbered:

@@ -15,6 +15,7 @@ from returnn_core._data.ordering import Ordering
 from returnn_core._data.source import Array, EpochContext, Indices, Seq, Source
 from returnn_core._errors import examples
 from returnn_core._logs import log
+from returnn_core._stages import stage
 
 # Looking for repeated tags means loading and hashing all of them, which would delay the start on a larger corpus.
 _MAX_SIZE_CHECKED_FOR_REPEATS = 1_000_000
@@ -103,7 +104,8 @@ class SourceEpoch(IndexedEpoch):
         self._repeats = count_repeats(indices)
 
     def read(self, positions: Indices) -> list[Seq]:
-        return self.dataset.source.read(self.indices[positions], self._begin_read(positions))
+        with stage("read"):
+            return self.dataset.source.read(self.indices[positions], self._begin_read(positions))
 
     def lengths(self) -> Mapping[str, Array]:
         return {key: lengths[self.indices] for key, lengths in self.dataset.lengths.items()}
@@ -112,7 +114,8 @@ class SourceEpoch(IndexedEpoch):
         source = self.dataset.source
         if not hasattr(source, "read_padded"):
             return super().read_padded(positions, keys)
-        batch: Batch = source.read_padded(self.indices[positions], keys, self._begin_read(positions))
+        with stage("read"):
+            batch: Batch = source.read_padded(self.indices[positions], keys, self._begin_read(positions))
         return batch
 
     def _begin_read(self, positions: Indices) -> EpochContext:

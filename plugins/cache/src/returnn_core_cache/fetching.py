@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
-from returnn_core.kit import log
+from returnn_core.kit import log, stage
 from returnn_core_cache.locks import Pins
 from returnn_core_cache.settings import Settings, format_size
 from returnn_core_cache.sources import Source, SourceError, Version
@@ -45,7 +45,7 @@ class Fetcher:
             if path := self._find(entry, source):
                 self._upkeep.after_hit()
             else:
-                with self._store.open_locks() as locks:
+                with stage("copy"), self._store.open_locks() as locks:
                     self._wait(lambda: locks.try_lock(entry.copy_byte), entry, source, stop)
                     path = self._find(entry, source, report=True) or self._copy(entry, source, version, stop)
             unless_done.pop_all()

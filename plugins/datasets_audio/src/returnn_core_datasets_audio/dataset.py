@@ -20,6 +20,7 @@ from returnn_core.kit import (
     examples,
     log,
     read_tag_list,
+    stage,
     text_processor,
 )
 from returnn_core_datasets_audio.archives import Archive, locate, open_archives
@@ -120,11 +121,14 @@ class OggZipDataset:
                     f"{archive.path}: {tag!r} has no 'file' in the index. Add it, or set audio=None."
                 )
             with error_context(f"{archive.path}, member {member}, sequence {tag!r}"):
-                samples, rate = decode(b"".join(archive.store.blocks(member)), self._features.sample_dtype)
-                data["data"] = self._features.get_audio_features(samples, rate, tag, random_state=for_audio)
+                content = b"".join(archive.store.blocks(member))
+                with stage("decode"):
+                    samples, rate = decode(content, self._features.sample_dtype)
+                with stage("features"):
+                    data["data"] = self._features.get_audio_features(samples, rate, tag, random_state=for_audio)
             self._compare_durations(archive, tag, archive.index.durations[row], len(samples) / rate)
         if self._vocabulary is not None:
-            with error_context(f"{archive.path}, text of sequence {tag!r}"):
+            with error_context(f"{archive.path}, text of sequence {tag!r}"), stage("labels"):
                 data["classes"] = np.array(self._vocabulary.encode(self._process_text(text), for_text), np.int32)
         return Seq(tag, data | {"orth": np.frombuffer(bytearray(text, "utf-8"), np.uint8), "raw": np.array(text)})
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from returnn_core import BadSequenceError, UserError
-from returnn_core.kit import Array, check_options, log, suggest
+from returnn_core.kit import Array, check_options, log, stage, suggest
 from returnn_core_datasets_audio.augmentation import RandomPermute
 from returnn_core_datasets_audio.decoding import decode
 from returnn_core_datasets_audio.frames import DELTA_WINDOW, Normalization, append_deltas, stack_frames
@@ -83,13 +83,15 @@ class AudioFeatures:
         if self._permute and random_state:
             samples = self._permute(samples, sample_rate, random_state)
         if self.pre_process:
-            result = self.pre_process(audio=samples, sample_rate=sample_rate, random_state=random_state)
+            with stage("callbacks"):
+                result = self.pre_process(audio=samples, sample_rate=sample_rate, random_state=random_state)
             samples = _returned("pre_process", result, samples.shape)
         features = self._normalize(self._extract(samples, sample_rate, random_state))
         if self.join_frames:
             features = stack_frames(features, self.join_frames)
         if self.post_process:
-            features = _returned("post_process", self.post_process(features, seq_name=seq_name), features.shape)
+            with stage("callbacks"):
+                features = _returned("post_process", self.post_process(features, seq_name=seq_name), features.shape)
         return np.ascontiguousarray(features, np.float32)
 
     @property
@@ -123,9 +125,10 @@ class AudioFeatures:
         dim = self.num_feature_filters
         if callable(self.features):
             settings = {"window_len": self.window_len, "step_len": self.step_len, "num_feature_filters": dim}
-            result = self.features(
-                audio=samples, sample_rate=rate, random_state=random_state, **settings | self.feature_options
-            )
+            with stage("callbacks"):
+                result = self.features(
+                    audio=samples, sample_rate=rate, random_state=random_state, **settings | self.feature_options
+                )
             features = _returned("features", result, (0, dim))
         elif self._is_raw:
             features = samples.reshape(len(samples), self.num_channels, 1) if self.num_channels else samples[:, None]

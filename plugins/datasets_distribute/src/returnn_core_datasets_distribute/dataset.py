@@ -19,6 +19,7 @@ from returnn_core.kit import (
     install_hint,
     log,
     read_tag_list,
+    stage,
 )
 from returnn_core_datasets_distribute.checks import checked_dict, for_trial, stream_difference
 from returnn_core_datasets_distribute.entries import entry_sizes, load_entries, paths_in
@@ -99,7 +100,7 @@ class DistributeFilesDataset(Dataset):
 
     def _open_epoch(self, number: int, stop: threading.Event | None) -> Epoch:
         entries = self._share(number)
-        with ExitStack() as unless_done, holding_for_epoch(self._cache, stop):
+        with stage("open"), ExitStack() as unless_done, holding_for_epoch(self._cache, stop):
             dataset = unless_done.enter_context(self._open(self._dict(entries), f"epoch-{number}"))
             if difference := stream_difference(dataset.streams, self.streams):
                 raise UserError(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from returnn_core import EpochContext, Seq, TensorDict, UserError
-from returnn_core.kit import forward_compatible_kwargs
+from returnn_core.kit import forward_compatible_kwargs, stage, staged
 from returnn_core_datasets_meta.tensor_dicts import Converter
 
 UNTAGGED = "\0"  # Only the parent knows the position after which such a sequence is named.
@@ -23,9 +23,10 @@ class Mapper:
         generators = context.random_states([seq.tag for _, seq in inputs], "map_seq")
         for (position, seq), rng in zip(inputs, generators, strict=True):
             tensors = self._converter.to_tensors(seq, position)
-            result = self._callback(
-                tensors, epoch=context.number, seq_idx=position, rng=rng, **forward_compatible_kwargs()
-            )
+            with stage("callbacks"):
+                result = self._callback(
+                    tensors, epoch=context.number, seq_idx=position, rng=rng, **forward_compatible_kwargs()
+                )
             outputs.append(self._converter.to_seq(result, seq.tag, seq.complete_frac))
         return outputs
 
@@ -34,7 +35,7 @@ class Mapper:
 
         def tensors() -> Iterator[TensorDict]:
             nonlocal consumed
-            for position, seq in inputs:
+            for position, seq in staged("read", inputs):
                 consumed = seq.complete_frac
                 yield self._converter.to_tensors(seq, position)
 
@@ -42,5 +43,5 @@ class Mapper:
         results = self._callback(tensors(), epoch=epoch, rng=rng, **forward_compatible_kwargs())
         if not isinstance(results, Iterable):
             raise UserError(f"map_seq_stream returned {results!r:.80}. Make it yield tensor dicts, or use map_seq.")
-        for result in results:
+        for result in staged("callbacks", results):
             yield self._converter.to_seq(result, UNTAGGED, consumed)
