@@ -1,0 +1,23 @@
+"""Runs a plain script that imports only `returnn.*`, and whose output ends with the CPU seconds per step."""
+
+import io
+import re
+import runpy
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from benchmarks.workloads import job
+
+
+def main(script: str, **_: Any) -> None:
+    job.provide_returnn_names()
+    sys.argv = [str(Path(__file__).with_name(script))]
+    with redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    job.report(step=float(re.findall(r"\d+\.\d+(?:e-\d+)?", output.getvalue())[-1]))
+
+
+if __name__ == "__main__":
+    main(**job.parameters())
