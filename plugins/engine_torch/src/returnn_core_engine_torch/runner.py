@@ -20,7 +20,7 @@ from returnn_core.kit import (
 )
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.origin import Origin
-from returnn_core_engine_torch.data.extern_data import ExternData
+from returnn_core_engine_torch.data.extern_data import declare
 from returnn_core_engine_torch.data.transfer import Arrays, Transfer
 from returnn_core_engine_torch.device import Precision, choose_device
 from returnn_core_engine_torch.observers.interface import Pass, Run, Step, open_observers
@@ -39,12 +39,11 @@ class Runner:
         self.transfer = Transfer(self.device, self.precision.float_dtype)
         self.observers = open_observers(config, resources)
         self.model_arguments = epoch, step = origin.model_epoch, origin.model_step
-        self._extern_data = ExternData(config, datasets, inference=task == "forward")
+        self._declared = declare(config, datasets, inference=task == "forward")
         self._epoch_callbacks = {key: settings.callback(config, key) for key in ("epoch_start", "epoch_end")}
         self._device_name, self._clock = str(self.device), 0.0
         resources.enter_context(run_context_ctx(self.context("init", epoch, step)))
-        with self.precision.default_dtype():
-            self.model = build_model(config, origin, self.device, self.precision.float_dtype, training=task == "train")
+        self.model = build_model(config, origin, self.device, self.precision.float_dtype, training=task == "train")
         self.users_model = users_module(self.model)
         for observer in self.observers:
             observer.run_started(
@@ -78,6 +77,7 @@ class Runner:
         for observer in self.observers:
             observer.pass_started(current)
         self._clock = time.perf_counter()
+        self._extern_data = self._declared[current.dataset_name]
         source = self.transfer.ahead(iter_batches(epoch, batching, keys=self._extern_data.keys, start=start))
         with closing(source):
             yield _timed(source, current)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from returnn_core import Config
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.process import supervisor
-from returnn_core_engine_torch.process.stopping import Stopped
+from returnn_core_engine_torch.process.stopping import Stopped, exiting_on_signals
 
 
 def train(config: Config) -> int:
@@ -15,9 +15,10 @@ def train(config: Config) -> int:
     if supervisor.is_wanted(config):
         return supervisor.supervise(config)
     supervisor.follow_supervisor()
-    from returnn_core_engine_torch.training import run_training
+    with exiting_on_signals():  # Until the loop begins, there is nothing to save.
+        from returnn_core_engine_torch.training import run_training
 
-    return _status(run_training, config)
+        return _status(run_training, config)
 
 
 def forward(config: Config) -> int:

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
@@ -54,6 +54,11 @@ class StopRequest:
 
         with handling((*STOP_SIGNALS, RELAY_SIGNAL), on_signal):
             yield
+
+
+def exiting_on_signals() -> AbstractContextManager[None]:
+    """Gives the documented exit status in place of death by the signal. SIGINT has it anyway."""
+    return handling((signal.SIGTERM, signal.SIGUSR1), lambda number, _frame: os._exit(128 + number))
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def convert_to_tensor(
     raw = _raw_tensor(value, dtype, device, keep_scalar_on_cpu)
     dims = shape if dims is None else dims
     if dims is None:
-        dims = [Dim(size, name=f"{name}:{axis}") for axis, size in enumerate(raw.shape)]
+        dims = [Dim(int(size), name=f"{name}:{axis}") for axis, size in enumerate(raw.shape)]
         if feature_dim is not None and dims:
             dims[-1] = feature_dim
     sizes = tuple(raw.shape)
@@ -83,24 +83,14 @@ def valid_mask(tensor: Tensor, dims: Iterable[Dim]) -> torch.Tensor | None:
         sizes = dim.dyn_size_ext
         if sizes is None or sizes.raw_tensor is None:
             raise UserError(f"{dim} of {tensor.name!r} has no lengths in this batch. Set its dyn_size_ext.")
-        if sizes.dims:
-            lengths, axis = _aligned(sizes, tensor), tensor.dims.index(dim)
-            positions = torch.arange(tensor.raw_tensor.shape[axis], device=lengths.device)
-            valid = positions.view(-1, *[1] * (len(tensor.dims) - axis - 1)) < lengths
-            mask = valid if mask is None else mask & valid.to(mask.device)
+        if foreign := [other for other in sizes.dims if other not in tensor.dims]:
+            raise UserError(f"The lengths of {dim} vary over {foreign}. Give {tensor} those dims too.")
+        padded_length = tensor.raw_tensor.shape[tensor.dims.index(dim)]
+        valid = torch.as_tensor(dim.get_mask(length=padded_length).copy_compatible_to_dims_raw(tensor.dims))
+        mask = valid if mask is None else mask & valid.to(mask.device)
     return mask
 
 
 def without_padding(raw: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
     """Zeros in place of the padding, even where that holds NaN."""
     return raw if mask is None else raw.masked_fill((~mask).to(raw.device, non_blocking=mask.is_cpu), 0)
-
-
-def _aligned(sizes: Tensor, tensor: Tensor) -> torch.Tensor:
-    if foreign := [dim for dim in sizes.dims if dim not in tensor.dims]:
-        raise UserError(f"{tensor} has a dim whose lengths vary over {foreign}. Give the tensor those dims too.")
-    lengths = torch.as_tensor(sizes.raw_tensor)
-    shape = [lengths.shape[sizes.dims.index(dim)] if dim in sizes.dims else 1 for dim in tensor.dims]
-    if len(sizes.dims) > 1:
-        lengths = lengths.permute([sizes.dims.index(dim) for dim in tensor.dims if dim in sizes.dims])
-    return lengths.reshape(shape)

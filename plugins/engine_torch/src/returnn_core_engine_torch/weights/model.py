@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from returnn_core import Config, UserError
-from returnn_core.kit import examples, forward_compatible_kwargs, log
+from returnn_core.kit import check_options, examples, forward_compatible_kwargs, log
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.origin import Origin
 from returnn_core_engine_torch.randomness import model_seed
@@ -36,7 +36,7 @@ def build_model(
     if (options := config.typed_value("torch_compile")) or options == {}:
         if given is not model:
             raise UserError("torch_compile needs get_model to return a torch.nn.Module. Leave it out for an rf model.")
-        model.compile(**({} if isinstance(options, int) else settings.mapping(options, "torch_compile")))
+        _compile(model, {} if isinstance(options, int) else settings.mapping(options, "torch_compile"))
     size = sum(p.numel() for p in model.parameters() if not torch.nn.parameter.is_lazy(p))
     log.info("Model: %s with %s parameters, on %s.", type(given).__name__, f"{size:,}", device)
     return model
@@ -66,6 +66,15 @@ def _load(model: torch.nn.Module, config: Config, origin: Origin, training: bool
     if surplus:
         log.info("The model has no use for these entries of %s: %s", origin.path, examples(surplus, 10))
     return preloaded
+
+
+def _compile(model: torch.nn.Module, options: dict[str, Any]) -> None:
+    check_options(torch.compile, options, "torch_compile")
+    if type(model).forward.__module__.startswith("torch."):
+        # `Module.compile` passes over torch's own classes, such as Sequential, unless other code calls them.
+        model._compiled_call_impl = torch.compile(lambda *args, **kwargs: model._call_impl(*args, **kwargs), **options)
+    else:
+        model.compile(**options)
 
 
 def _turn_into_buffers(model: torch.nn.Module, keys: set[str]) -> None:
