@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+pytest.register_assert_rewrite("engine_torch.helpers")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(request, tmp_path, monkeypatch):
+    if request.node.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PT_DEVICE", raising=False)
+
+
+@pytest.fixture
+def error_of(capsys):
+    """The message of a run that has to fail as a user's mistake does."""
+    from engine_torch.helpers import run
+
+    def failed(*parts, **options):
+        capsys.readouterr()
+        run(*parts, **options, status=1)
+        return capsys.readouterr().err
+
+    return failed
