@@ -88,7 +88,8 @@ def test_in_one_process(data, wrappers, parts, shards, full_epoch):
 @settings(max_examples=2)
 @given(st.data(), *[st.lists(st.sampled_from(WRAPPERS), min_size=1, max_size=2)] * 2)
 def test_with_workers(workers, data, inside, outside):
-    check(*nest(data.draw, [*inside, workers, *outside], 2), parts=2, shards=2, full_epoch=2)
+    shards = 1 if workers.startswith("map_seq") else 2  # Those workers never see a shard, and each start is dear.
+    check(*nest(data.draw, [*inside, workers, *outside], 2), parts=2, shards=shards, full_epoch=2)
 
 
 def test_workers_of_workers():
