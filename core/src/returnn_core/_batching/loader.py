@@ -1,6 +1,9 @@
 """`iter_batches`: picks the faster of the two ways to batch an epoch. Both give the same batches."""
 
 from collections.abc import Collection, Generator
+from contextlib import closing
+
+import attrs
 
 from returnn_core._batching.batch import Batch, Cursor
 from returnn_core._batching.length_filter import LengthFilter
@@ -28,6 +31,12 @@ def iter_batches(
 
     All keys count towards the limits, asked for or not. `start` is the `end` of an earlier batch.
     """
+    if batching.drop_last_batch:
+        every = iter_batches(
+            epoch, attrs.evolve(batching, drop_last_batch=False), keys=keys, start=start, threads=threads
+        )
+        yield from _all_but_last(every, epoch)
+        return
     streams = epoch.dataset.streams
     keys, start = list(streams if keys is None else keys), start or Cursor()
     threads = data_threads() if threads is None else threads
@@ -44,6 +53,16 @@ def iter_batches(
                 return
         batches = StreamedBatches(epoch, batching, timed_keys, keys).batches(start, threads)
         yield from in_background(batches, _BATCHES_AHEAD) if threads else batches
+
+
+def _all_but_last(batches: Generator[Batch, None, None], epoch: Epoch) -> Generator[Batch, None, None]:
+    with closing(batches):
+        if (held := next(batches, None)) is None:
+            return
+        for following in batches:
+            yield held
+            held = following
+    log.info("%s: dropping the last batch, with %d sequences.", epoch.place, len(held.tags))
 
 
 def _check(epoch: Epoch, batching: Batching, keys: Collection[str], timed_keys: Collection[str]) -> None:

@@ -22,6 +22,7 @@ class Batching:
     max_seq_length: Limit = None
     min_seq_length: Limit = None
     chunking: Chunking | None = None
+    drop_last_batch: bool = False
 
     def __attrs_post_init__(self) -> None:
         if not callable(self.batch_size):
@@ -46,6 +47,7 @@ class Batching:
             max_seq_length=config.typed_value("max_seq_length"),
             min_seq_length=config.typed_value("min_seq_length"),
             chunking=Chunking.parse(config.typed_value("chunking"), config.typed_value("min_chunk_size")),
+            drop_last_batch=config.is_true("drop_last_batch"),
         )
 
     def named_keys(self) -> dict[str, Mapping[str, Any]]:

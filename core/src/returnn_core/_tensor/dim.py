@@ -125,7 +125,7 @@ class Dim:
         sizes = self._sizes().raw_tensor
         memo = self._memo_for(sizes)
         if "largest" not in memo:
-            memo["largest"] = _Largest(self._largest(sizes))
+            memo["largest"] = sizes.max().long() if raw.is_traced(sizes) else _Largest(self._largest(sizes))
         return memo["largest"]  # type: ignore[no-any-return]
 
     def _largest(self, sizes: Any) -> int:

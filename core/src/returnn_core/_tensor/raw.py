@@ -14,6 +14,11 @@ def is_numpy(array: Any) -> bool:
     return isinstance(array, NUMPY_TYPES)
 
 
+def is_traced(array: Any) -> bool:
+    """Whether an export is recording, and so would freeze any number taken from the array."""
+    return not is_numpy(array) and sys.modules["torch"].jit.is_tracing()
+
+
 def dtype_name(array: Any) -> str:
     return name_of_dtype(array.dtype)
 

@@ -41,7 +41,7 @@ def run_forward(config: Config, resources: ExitStack) -> None:
 
 def _batching(config: Config) -> Batching:
     batching = Batching.from_config(config, train=False)
-    for key in ("max_seq_length", "min_seq_length"):
+    for key in ("max_seq_length", "min_seq_length", "drop_last_batch"):
         if getattr(batching, key) and not config.is_true("allow_skipping_seqs_in_forward"):
             raise UserError(
                 f"{key} would leave sequences out of the forward task. "

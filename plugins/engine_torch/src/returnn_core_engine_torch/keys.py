@@ -22,7 +22,7 @@ READ_KEYS = (
     *("calculate_exp_loss", "score_prefixes"),
     # Checkpoints
     *("model", "load", "load_epoch", "import_model_train_epoch1", "preload_from_files", "load_model_post_hooks"),
-    *("save_interval", "save_interval_steps", "save_interval_minutes", "dry_run"),
+    *("save_interval", "save_interval_steps", "save_interval_minutes", "dry_run", "resume_without_optimizer"),
     *("cleanup_old_models", "apply_cleanup_old_models_to_optim_states", "use_train_proc_manager"),
     # Observers
     *("log_batch_size", "torch_log_memory_usage", "watch_memory", "use_lovely_tensors"),

@@ -4,7 +4,7 @@ import faulthandler
 import signal
 import sys
 
-from returnn_core import hookimpl
+from returnn_core.hookspecs import Command, hookimpl
 from returnn_core_engine_torch.keys import ACCEPTED_KEYS, READ_KEYS, REFUSED_KEYS
 
 _PACKAGE = "returnn_core_engine_torch"
@@ -21,6 +21,14 @@ def offer_engines() -> dict[str, dict[str, str]]:
 def offer_engine_observers() -> dict[str, dict[str, str]]:
     modules = ("log", "lovely_tensors", "memory", "slurm", "stall", "tensorboard")
     return {module: {"torch": f"{_PACKAGE}.observers.{module}:observe"} for module in modules}
+
+
+@hookimpl
+def offer_commands() -> dict[str, Command]:
+    return {
+        "average-checkpoints": Command(f"{_PACKAGE}.commands.average:main", "write the mean of several checkpoints"),
+        "export-onnx": Command(f"{_PACKAGE}.commands.export_onnx:main", "export forward_step as an ONNX file"),
+    }
 
 
 @hookimpl

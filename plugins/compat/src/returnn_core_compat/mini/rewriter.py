@@ -62,7 +62,8 @@ def _function(config: Config, key: str) -> Any:
 
 
 def _callbacks(config: Config) -> dict[str, Any]:
-    adapters = {"get_model": callbacks.get_model, "train_step": callbacks.step, "forward_step": callbacks.step}
+    adapter: Any
+    adapters: dict[str, Any] = {"get_model": callbacks.get_model, "train_step": callbacks.step, "forward_step": callbacks.step}
     keys: dict[str, Any] = {
         key: partial(adapter, own) for key, adapter in adapters.items() if (own := _function(config, key))
     }

@@ -37,7 +37,10 @@ class Origin:
 
 def training_origin(config: Config, store: Store | None, last_epoch: int) -> Origin:
     start_epoch = None if config.value("start_epoch", "auto") == "auto" else settings.count(config, "start_epoch", 1)
+    needs_optimizer = not config.is_true("resume_without_optimizer")
     if start_epoch is None and store is not None:
+        if not needs_optimizer and (lone := _lone_model(store, last_epoch)):
+            return _without_optimizer(attrs.evolve(_from_file(str(lone)), model_epoch=lone.epoch), lone.stem)
         if found := store.find_resumable(last_epoch, tidy=not config.is_true("dry_run")):
             return _from_unit(*found)
     elif start_epoch is not None and start_epoch > 1:
@@ -48,7 +51,9 @@ def training_origin(config: Config, store: Store | None, last_epoch: int) -> Ori
         return Origin()
     path = model_path(load)
     origin = _from_file(path)
-    return origin if start_epoch == 1 or _epoch_in_name(path) is None else _with_optimizer(origin, path, store)
+    if start_epoch == 1 or _epoch_in_name(path) is None:
+        return origin
+    return _with_optimizer(origin, path, store, needs_optimizer)
 
 
 def inference_origin(config: Config) -> Origin:
@@ -125,7 +130,18 @@ def _from_content(content: Any, path: str) -> Origin:
     return Origin(path=path, weights=fields["model"], model_epoch=epoch, model_step=step - 1, global_step=step)
 
 
-def _with_optimizer(origin: Origin, path: str, store: Store | None) -> Origin:
+def _lone_model(store: Store, last_epoch: int) -> Unit | None:
+    """The newest save, if it is a model without an optimizer file."""
+    units = [unit for unit in store.units() if unit.epoch <= last_epoch and unit.has(unit.parts[-1])]
+    return units[-1] if units and not units[-1].is_whole() else None
+
+
+def _without_optimizer(origin: Origin, stem: str) -> Origin:
+    log.warning("%s does not exist, so training goes on with a new optimizer.", stem + OPTIMIZER)
+    return attrs.evolve(origin, finished_epochs=origin.model_epoch, manifest=read_manifest(stem))
+
+
+def _with_optimizer(origin: Origin, path: str, store: Store | None, required: bool) -> Origin:
     """Training goes on from `load`, with the optimizer state under `model` or else the one beside that file."""
     stem = os.path.realpath(path).removesuffix(MODEL)
     for place in [*([store.unit(origin.model_epoch).stem] if store else []), stem]:
@@ -133,6 +149,8 @@ def _with_optimizer(origin: Origin, path: str, store: Store | None) -> Origin:
             verify_file(place, OPTIMIZER)
             optimizer, manifest = read_torch_file(place + OPTIMIZER), read_manifest(stem)
             return attrs.evolve(origin, finished_epochs=origin.model_epoch, optimizer=optimizer, manifest=manifest)
+    if not required:
+        return _without_optimizer(origin, stem)
     raise UserError(
         f"'load' is the checkpoint of epoch {origin.model_epoch}, so training would go on from there, but "
         f"{stem + OPTIMIZER} does not exist. To start at epoch 1 with these weights, use import_model_train_epoch1."

@@ -61,6 +61,13 @@ class ExternData:
         return result
 
 
+def declare(config: Config, datasets: Mapping[str, Dataset], *, inference: bool) -> dict[str, ExternData]:
+    """By dataset name. A dict holds for all datasets, while a function describes each by itself."""
+    if callable(config.typed_value("extern_data")):
+        return {name: ExternData(config, {name: dataset}, inference=inference) for name, dataset in datasets.items()}
+    return dict.fromkeys(datasets, ExternData(config, datasets, inference=inference))
+
+
 def _sizes(batch: Batch, key: str, axis: int, batch_axis: Dim) -> Tensor:
     lengths = batch.lengths[key] if axis == 1 else np.full(len(batch.tags), batch.data[key].shape[axis])
     return Tensor(f"{key}:size{axis}", (batch_axis,), "int32", raw_tensor=torch.from_numpy(lengths.astype(np.int32)))
