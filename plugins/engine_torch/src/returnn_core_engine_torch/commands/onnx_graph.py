@@ -1,9 +1,11 @@
 """Tracing a `FlatStep` into an ONNX graph, and making sure that the graph holds beyond the traced batch."""
 
 import io
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -16,13 +18,31 @@ from returnn_core_engine_torch.commands.flat_step import FlatStep, Tensors
 _TOLERANCE = 1e-3  # Of an output's largest value. Runtimes sum in other orders, but a frozen length errs by far more.
 
 
+def _flatten(input: torch.Tensor, start_dim: int = 0, end_dim: int = -1) -> torch.Tensor:
+    first, last = (axis % max(input.ndim, 1) for axis in (start_dim, end_dim))
+    return input.reshape(*input.shape[:first], math.prod(input.shape[first : last + 1]), *input.shape[last + 1 :])
+
+
+def _unflatten(input: torch.Tensor, dim: int, sizes: Sequence[int]) -> torch.Tensor:
+    return input.reshape(*input.shape[: dim % input.ndim], *sizes, *input.shape[dim % input.ndim + 1 :])
+
+
+def _floor_divide(left: torch.Tensor, right: Any) -> torch.Tensor:
+    return torch.div(left, right, rounding_mode="floor")
+
+
+# The exporter freezes the shape that the first two give, and rounds the third towards zero.
+_REPAIRS: dict[str, Any] = {"flatten": _flatten, "unflatten": _unflatten, "__floordiv__": _floor_divide}
+
+
 class _Traceable(torch.nn.Module):
     def __init__(self, model: torch.nn.Module, step: FlatStep, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         super().__init__()
         self.model, self._step, self._inputs, self._outputs = model, step, inputs, outputs
 
     def forward(self, *values: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        results = self._step(dict(zip(self._inputs, values, strict=True)))
+        with mock.patch.multiple(torch.Tensor, **_REPAIRS):
+            results = self._step(dict(zip(self._inputs, values, strict=True)))
         return tuple(results[name].clone() for name in self._outputs)  # Each name needs a value of its own.
 
 

@@ -91,7 +91,7 @@ def _kernel(q: Any, k: Any, v: Any, bias: Any, allowed: Any, causal: bool, dropo
         if bias is not None:
             allowed = (bias if allowed is None else bias.masked_fill(~allowed, -math.inf)).to(q.dtype)
         return F.scaled_dot_product_attention(q, k.to(q.dtype), v.to(q.dtype), allowed, dropout, causal)
-    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
     if bias is not None:
         scores += bias
     if causal:

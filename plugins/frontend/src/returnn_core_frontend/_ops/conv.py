@@ -60,7 +60,7 @@ class _Windows(NamedTuple):
         if max(self.strides) > 1 and not switch("rf_use_consistent_same_padding"):
             axes = zip(totals, raw.shape[-count:], self.strides, strict=True)
             totals = [total - (length - 1) % stride for total, length, stride in axes]
-        if all(total % 2 == 0 and total >= 0 for total in totals):
+        if all(isinstance(total, int) and total % 2 == 0 and total >= 0 for total in totals):  # Not if traced.
             return raw, [total // 2 for total in totals]
         return F.pad(
             raw, [side for total in reversed(totals) for side in (total // 2, total - total // 2)], value=value

@@ -35,6 +35,9 @@ def encode_span(first: Any, dims: tuple[Dim, ...], feat_dim: Dim, base: float, d
         if dims:
             positions = positions + wrap(torch.arange(length, device=device), dims)
         return wrap(_encode(positions.raw_tensor, size, base, divisor), (*positions.dims, feat_dim), None, feat_dim)
+    if dims and isinstance(length, torch.Tensor):  # An export is tracing, and would freeze the table's size.
+        raw = _encode(torch.arange(length, device=device) + aligned(first, ()), size, base, divisor)
+        return wrap(raw, (*dims, feat_dim), None, feat_dim)
     start = int(aligned(first, ()))
     reach = max(64, 1 << (abs(start) + length).bit_length())
     table = _table(reach, size, base, divisor, device)
