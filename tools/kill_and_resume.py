@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 from returnn_core._cli.main import main as returnn_core
+from returnn_core.kit import get_registry
 from returnn_core_engine_torch.scores.score_file import read_epochs
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
@@ -28,7 +29,10 @@ SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGKILL, signal.SIGTERM)
 
 # Forks of a process that has imported torch start within milliseconds, so the kills land in the training itself.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["torch._dynamo", "returnn_core_engine_torch.training", "h5py"])
+_DATASET_MODULES = [
+    get_registry().find("datasets", name).partition(":")[0] for name in get_registry().names("datasets")
+]
+PROCESSES.set_forkserver_preload(["torch._dynamo", "returnn_core_engine_torch.training", *_DATASET_MODULES])
 
 
 def train(folder: Path, dataset: str) -> None:

@@ -10,6 +10,7 @@ from textwrap import dedent
 import torch
 
 from returnn_core._cli.main import main
+from returnn_core.kit import get_registry
 from returnn_core_engine_torch.scores.score_file import read_epochs
 
 BASE = '''
@@ -109,7 +110,8 @@ def names(pattern="*"):
 def start_fork(*arguments, **variables):
     """A real process that has torch imported already. Its output goes to output.txt."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "returnn_core_engine_torch.training", "pytest"])
+    datasets = [get_registry().find("datasets", name).partition(":")[0] for name in get_registry().names("datasets")]
+    context.set_forkserver_preload(["torch._dynamo", "returnn_core_engine_torch.training", "pytest", *datasets])
     process = context.Process(target=_run_forked, args=(os.getcwd(), arguments, variables))
     process.start()
     return process

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from engine_torch.helpers import run, scores
+from engine_torch.helpers import run, scores, write_config
+from returnn_core._cli.main import main
+from support import ROOT
 
 FORWARD = """
 task, forward_data = "forward", "dev"
@@ -124,3 +126,11 @@ def test_the_eval_task_prints_the_scores_and_changes_no_file(capsys):
 def test_the_light_names_import_no_torch():
     code = "from returnn_core_engine_torch import ForwardCallback, Observer, plugin, tasks"
     subprocess.run([sys.executable, "-c", f"{code}; import sys; exit('torch' in sys.modules)"], check=True)
+
+
+def test_the_example_of_the_manual(capsys):
+    write_config(base=(ROOT / "docs" / "engine.md").read_text().split("```python")[1].split("```")[0])
+    assert [main(["run", "config.py", "++task", task]) for task in ("train", "eval", "forward")] == [0, 0, 0]
+    lines = capsys.readouterr().out.splitlines()
+    assert f"dev_loss_ce {scores()[2][1]['dev_loss_ce']!r}" in lines
+    assert sum(line.startswith("seq-") for line in lines) == 10

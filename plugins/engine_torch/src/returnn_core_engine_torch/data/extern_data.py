@@ -43,9 +43,7 @@ class ExternData:
 
     def bind(self, batch: Batch, arrays: Mapping[str, Any]) -> TensorDict:
         """The step's argument. The dims lose the sizes of the last batch and get those of this one."""
-        for dim in self._varying:
-            dim.reset_sizes()
-        size = Tensor("batch:size", (), "int32", raw_tensor=torch.from_numpy(np.array(len(batch.tags), np.int32)))
+        size = Tensor.wrap(torch.from_numpy(np.array(len(batch.tags), np.int32)), ())
         result, sized = TensorDict(), set[Dim]()
         for key, template in self._templates.items():
             raw = np.array(batch.tags) if key == _TAG else arrays[key]
@@ -58,6 +56,9 @@ class ExternData:
                     dim.dyn_size_ext = _sizes(batch, key, axis, dims[0]) if axis else size
             tensor = result.data[key] = template.copy_template(dtype=dtype_name(raw))
             tensor.raw_tensor = raw
+        for dim in self._varying:
+            if dim not in sized:
+                dim.reset_sizes()
         return result
 
 
@@ -70,7 +71,7 @@ def declare(config: Config, datasets: Mapping[str, Dataset], *, inference: bool)
 
 def _sizes(batch: Batch, key: str, axis: int, batch_axis: Dim) -> Tensor:
     lengths = batch.lengths[key] if axis == 1 else np.full(len(batch.tags), batch.data[key].shape[axis])
-    return Tensor(f"{key}:size{axis}", (batch_axis,), "int32", raw_tensor=torch.from_numpy(lengths.astype(np.int32)))
+    return Tensor.wrap(torch.from_numpy(lengths.astype(np.int32)), (batch_axis,))
 
 
 def _check_stream(key: str, template: Tensor, dataset: Dataset) -> None:

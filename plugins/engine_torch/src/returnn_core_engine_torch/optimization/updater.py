@@ -84,7 +84,14 @@ class Updater:
         return {} if overflowed else {f"grad_norm:p{self._logged_norm:g}": norm}
 
     def discard(self) -> None:
-        self.optimizer.zero_grad()
+        if type(self.optimizer).zero_grad is torch.optim.Optimizer.zero_grad:
+            for (
+                group
+            ) in self.optimizer.param_groups:  # The same, without the cost of its profiler and compiler wrappers.
+                for param in group["params"]:
+                    param.grad = None
+        else:
+            self.optimizer.zero_grad()
         self.pending_batches = 0
 
     def state(self) -> dict[str, Any]:

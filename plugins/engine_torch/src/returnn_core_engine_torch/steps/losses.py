@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import attrs
+import numpy as np
 import torch
 
 from returnn_core import Tensor, UserError
@@ -32,7 +33,8 @@ class Loss:
         elif mask is None or not mask.numel():
             self.count = raw.numel()
         else:
-            self.count = mask.sum() * (raw.numel() // mask.numel())
+            valid = int(np.count_nonzero(mask.numpy())) if mask.is_cpu else mask.sum()
+            self.count = valid * (raw.numel() // mask.numel())
 
     def term(self) -> torch.Tensor:
         term: torch.Tensor = self.total / self.count if self.use_normalized_loss else self.total

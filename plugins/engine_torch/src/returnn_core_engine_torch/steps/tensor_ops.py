@@ -93,4 +93,4 @@ def valid_mask(tensor: Tensor, dims: Iterable[Dim]) -> torch.Tensor | None:
 
 def without_padding(raw: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
     """Zeros in place of the padding, even where that holds NaN."""
-    return raw if mask is None else raw.masked_fill((~mask).to(raw.device, non_blocking=mask.is_cpu), 0)
+    return raw if mask is None else torch.where(mask.to(raw.device, non_blocking=mask.is_cpu), raw, 0)

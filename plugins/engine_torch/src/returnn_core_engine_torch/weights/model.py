@@ -22,7 +22,7 @@ def build_model(
     seed = get_run_ctx().model_seed = model_seed(config.int("random_seed", 42) or 0, epoch, step)
     torch.manual_seed(seed)
     given = get_model(epoch=epoch, step=step, device=str(device), **forward_compatible_kwargs())
-    model = given.to_torch_module() if hasattr(given, "to_torch_module") else given
+    model: object = given.to_torch_module() if hasattr(given, "to_torch_module") else given
     if not isinstance(model, torch.nn.Module):
         raise UserError(f"get_model returned {model!r:.80}. Return a torch.nn.Module or an rf.Module.")
     if float_dtype is not None:
