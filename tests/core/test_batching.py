@@ -1,4 +1,5 @@
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -87,9 +88,14 @@ def test_bad_sequences_are_left_out_of_their_batch_within_the_budget(cls):
 
 @both_paths
 def test_closing_early_ends_all_threads(cls):
+    class Slow(cls):
+        def read(self, indices, epoch):
+            time.sleep(0.01)
+            return super().read(indices, epoch)
+
     before = threading.active_count()
-    batches = iter_batches(dataset([1] * 5000, cls).epoch(1), Batching(max_seqs=2), threads=3)
-    next(batches)
+    batches = iter_batches(dataset([1] * 5000, Slow).epoch(1), Batching(max_seqs=2), threads=3)
+    next(batches), next(batches)
     assert threading.active_count() > before
     batches.close()
     assert threading.active_count() == before

@@ -8,7 +8,6 @@ import numpy as np
 from returnn_core._batching.batch import Batch, Cursor, pad
 from returnn_core._batching.length_filter import LengthFilter
 from returnn_core._data.epoch import IndexedEpoch, SkipBudget
-from returnn_core._data.prefetch import ordered_map
 from returnn_core._data.source import Array, Indices
 from returnn_core._errors import BadSequenceError
 
@@ -64,7 +63,7 @@ def planned_batches(
     length_filter.report(epoch, whole_epoch=True)
     plan = plan_batches(kept[np.searchsorted(kept, start.position) :], lengths, frame_limits, max_seqs)
     budget = SkipBudget(epoch)
-    with closing(ordered_map(read, plan, threads)) as results:
+    with closing(epoch.read_ahead(read, plan, threads)) as results:
         for batch, errors in results:
             budget.spend(errors)
             if batch is not None:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from returnn_core._batching.batch import Batch, pad
-from returnn_core._data.prefetch import data_threads, ordered_map
+from returnn_core._checking import report_bad_sequence
+from returnn_core._data.prefetch import data_threads, ordered_map, paced_map
 from returnn_core._data.source import Array, Indices, Seq
 from returnn_core._errors import BadSequenceError, UserError, error_context
 from returnn_core._logs import log
@@ -20,6 +21,8 @@ from returnn_core._stages import staged
 
 if TYPE_CHECKING:
     from returnn_core._data.dataset import Dataset
+
+R = TypeVar("R")
 
 _BLOCK_SECONDS = 0.02  # Long enough to hide the cost of a hand-over between threads.
 _MAX_BLOCK = 1024
@@ -108,7 +111,7 @@ class IndexedEpoch(Epoch):
             return result
 
         budget, expected = SkipBudget(self), start
-        with error_context(self.place), closing(ordered_map(read_block, blocks(), self.threads(threads))) as results:
+        with error_context(self.place), closing(self.read_ahead(read_block, blocks(), threads)) as results:
             for numbered, errors in results:
                 # Each error counts at its own position, as the size of blocks depends on timing.
                 unspent = iter(errors)
@@ -122,6 +125,12 @@ class IndexedEpoch(Epoch):
 
     def threads(self, wanted: int | None) -> int:
         return max(data_threads() if wanted is None else wanted, self.min_threads)
+
+    def read_ahead(
+        self, read: Callable[[Indices], R], blocks: Iterable[Indices], threads: int | None
+    ) -> Generator[R, None, None]:
+        """`read` of each block of positions, in order."""
+        return (ordered_map if self.min_threads else paced_map)(read, blocks, self.threads(threads))
 
     def read_tolerantly(self, positions: Indices) -> tuple[list[tuple[int, Seq]], list[BadSequenceError]]:
         """The readable sequences with their positions, and the errors of the others."""
@@ -144,6 +153,8 @@ class SkipBudget:
         for error in errors:
             self._spent += 1
             if self._spent > self._allowed:
+                if report_bad_sequence(self._place, error):
+                    continue
                 raise UserError(
                     f"{error} To pass over unreadable sequences, raise skip_bad_seqs (now {self._allowed} per epoch)."
                 ) from error

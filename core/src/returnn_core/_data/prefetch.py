@@ -2,9 +2,11 @@
 
 import os
 import queue
+import resource
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import islice
@@ -15,8 +17,13 @@ from returnn_core._errors import UserError
 
 T = TypeVar("T")
 R = TypeVar("R")
+S = TypeVar("S", bound=Sized)
 
 _MAX_DEFAULT_THREADS = 8  # Beyond this, threads mostly queue for the interpreter lock.
+_QUICK_CALL_SECONDS = 0.0005  # Up to here, passing the interpreter lock to and fro costs more than a thread hides.
+_MAX_DELAY_SECONDS, _MAX_CREDIT_SECONDS = 0.005, 0.05  # Quick calls make up for an odd slow one.
+_QUICK_SEQ_SECONDS = 0.00025  # Such reads neither wait nor compute for long without that lock, so one thread is enough.
+_FIRST_ROUND, _LONGEST_ROUND = 32, 1024
 _END: Any = object()
 
 
@@ -46,6 +53,38 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
             yield result
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def paced_map(read: Callable[[S], R], items: Iterable[S], most_threads: int) -> Generator[R, None, None]:
+    """`ordered_map` for reads of sequences, with only as many threads as pay: none, one or `most_threads`.
+
+    Beside other threads, a read's duration includes their turns with the interpreter lock. So it is measured in the
+    consumer's thread, between ever longer rounds of reading ahead.
+    """
+    remaining, round_size = iter(items), _FIRST_ROUND
+    delay, own_reads = 0.0, 0
+    for item in remaining:
+        result, seconds = _timed(read, item)
+        yield result
+        del result
+        delay, own_reads = max(-_MAX_CREDIT_SECONDS, delay + seconds - _QUICK_CALL_SECONDS), own_reads + 1
+        if most_threads and delay > _MAX_DELAY_SECONDS:
+            round_size = _FIRST_ROUND if own_reads > _FIRST_ROUND else round_size  # This may be a single hiccup.
+            threads = 1 if seconds < len(item) * _QUICK_SEQ_SECONDS else most_threads
+            yield from ordered_map(read, islice(remaining, round_size), threads)
+            delay, own_reads, round_size = 0.0, 0, min(4 * round_size, _LONGEST_ROUND)
+
+
+def _timed(read: Callable[[S], R], item: S) -> tuple[R, float]:
+    """A read that never waited counts with its CPU time: on a busy machine, more threads would only make it worse."""
+    waits, cpu_began, began = _waits(), time.thread_time(), time.perf_counter()
+    result = read(item)
+    waited = waits is None or _waits() != waits
+    return result, time.perf_counter() - began if waited else time.thread_time() - cpu_began
+
+
+def _waits() -> int | None:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if hasattr(resource, "RUSAGE_THREAD") else None
 
 
 def in_background(items: Generator[T, None, None], depth: int) -> Generator[T, None, None]:
