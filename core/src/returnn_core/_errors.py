@@ -5,7 +5,10 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class UserError(Exception):
@@ -13,6 +16,8 @@ class UserError(Exception):
 
     The message says what is wrong, where, and what to do.
     """
+
+    parts: tuple[str, ...] = ()  # The single messages, if `try_each` has joined several in this error.
 
 
 class BadSequenceError(UserError):
@@ -30,7 +35,27 @@ def error_context(place: str) -> Iterator[None]:
     except UserError as error:
         if not str(error).startswith(place.rstrip("'")):
             error.args = (f"{place}: {error}",)
+            error.parts = tuple(p if p.startswith(place.rstrip("'")) else f"{place}: {p}" for p in error.parts)
         raise
+
+
+def try_each(function: Callable[[T], R], items: Iterable[T], summary: str = "faults") -> list[R]:
+    """The function's results. It sees all items even if some fail, and one UserError then names every failure."""
+    results, errors = [], []
+    for item in items:
+        try:
+            results.append(function(item))
+        except UserError as error:
+            errors.append(error)
+    if len(errors) > 1:
+        parts = tuple(dict.fromkeys(part for error in errors for part in error.parts or [str(error)]))
+        if len(parts) > 1:
+            joined = UserError("\n  ".join([f"{len(parts)} {summary}:", *parts]))
+            joined.parts = parts
+            raise joined
+    if errors:
+        raise errors[0]
+    return results
 
 
 def nearest(name: object, valid: Iterable[object], cutoff: float = 0.6) -> str | None:

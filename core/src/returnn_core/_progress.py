@@ -1,27 +1,46 @@
 """Progress of long jobs: a bar on a terminal, and a plain line now and then in log files and pipes."""
 
+import functools
 import logging
+import os
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from returnn_core._logs import log, log_to_files, open_bars
 
+T = TypeVar("T")
+
 _REDRAW_SECONDS = 0.1
 _LINE_SECONDS = 60.0
+_WITH_TOTAL = "{desc}: {percentage:3.0f}%|{bar}| {remaining} left, {rate_noinv_fmt}{postfix}"
+_WITHOUT_TOTAL = "{desc}: {n_fmt}{unit} in {elapsed}, {rate_noinv_fmt}{postfix}"
 
 
 class Progress:
-    """A context manager. `total` may be None if unknown; `note` gives the text at the end, such as the losses."""
+    """A context manager. `note` gives the text at the end, such as the losses. The unit "B" stands for bytes.
 
-    def __init__(self, description: str, total: float | None, unit: str, note: Callable[[], str] | None = None) -> None:
-        self._description, self._total, self._unit, self._note = description, total, unit, note
+    `total` is None if unknown, and may be set at any time. Without `lines`, only a terminal shows anything.
+    """
+
+    def __init__(
+        self,
+        description: str,
+        total: float | None,
+        unit: str,
+        note: Callable[[], str] | None = None,
+        *,
+        lines: bool = True,
+    ) -> None:
+        self.total = total
+        self._description, self._unit, self._note, self._has_lines = description, unit, note, lines
         self._bar: Any = None
         self._done = self._done_at_start = 0.0
         self._started = self._last_line = self._last_look = time.monotonic()
-        self._on_terminal = sys.stdout.isatty() and sys.stderr.isatty()
+        self._on_terminal = _is_terminal(sys.stdout) and _is_terminal(sys.stderr) and os.environ.get("TERM") != "dumb"
 
     def start_at(self, done: float) -> None:
         """Count work of an earlier run as done, without letting it distort the rate."""
@@ -30,24 +49,31 @@ class Progress:
     def advance(self, amount: float = 1) -> None:
         self.update(self._done + amount)
 
+    def over(self, items: Collection[T]) -> Iterator[T]:
+        """The items, each counted once the loop is done with it."""
+        for item in items:
+            yield item
+            self.advance()
+
     def update(self, done: float) -> None:
         """Cheap enough for every step."""
         self._done, now = done, time.monotonic()
-        if now - self._last_look < _REDRAW_SECONDS:
+        if now - self._last_look < _REDRAW_SECONDS or not log.isEnabledFor(logging.INFO):
             return
         self._last_look = now
         if self._on_terminal:
             self._draw(now)
-        if now - self._last_line >= _LINE_SECONDS:
+        if self._has_lines and now - self._last_line >= _LINE_SECONDS:
             self._last_line = now
-            if not self._on_terminal:
-                log.info("%s", self._line(now))
-            elif log.isEnabledFor(logging.INFO):
+            if self._on_terminal:
                 log_to_files(self._line(now), logging.INFO)
+            else:
+                log.info("%s", self._line(now), extra={"is_progress": True})
 
     def close(self) -> None:
         if self._bar is not None:
-            open_bars.remove(self._bar)
+            # By identity, as tqdm takes bars on the same line to be equal.
+            open_bars[:] = [bar for bar in open_bars if bar is not self._bar]
             self._bar.close()
             self._bar = None
 
@@ -59,29 +85,48 @@ class Progress:
 
     def _draw(self, now: float) -> None:
         if self._bar is None:
-            from tqdm import tqdm  # Only now: batch jobs and short tasks never need it.
-
-            self._bar = tqdm(
+            has_size = all(os.get_terminal_size(sys.stderr.fileno()))  # Not so under `script` or `srun --pty`.
+            self._bar = _bar_class()(
                 desc=self._description,
-                total=self._total,
                 initial=self._done_at_start,
-                unit=self._unit,
+                unit="B" if self._unit == "B" else f" {self._unit}",
                 unit_scale=self._unit == "B",
+                bar_format="{desc}",
                 leave=False,
-                dynamic_ncols=True,
                 smoothing=0,
+                **({"dynamic_ncols": True} if has_size else {"ncols": 79, "nrows": 24}),
             )
             self._bar.start_t -= now - self._started
             open_bars.append(self._bar)
-        self._bar.n = self._done
+        self._bar.bar_format = _WITH_TOTAL if self.total else _WITHOUT_TOTAL
+        self._bar.n, self._bar.total = self._done, max(self.total, self._done) if self.total else None
         self._bar.set_postfix_str(self._note() if self._note else "")
 
     def _line(self, now: float) -> str:
-        rate = (self._done - self._done_at_start) / (now - self._started)
-        parts = [f"{self._done:,.0f} {self._unit}", f"{rate:,.1f} {self._unit}/s"]
-        if self._total and rate:
-            parts[0] = f"{self._done / self._total:.0%} of {self._total:,.0f} {self._unit}"
-            parts.append(f"{timedelta(seconds=round(max(self._total - self._done, 0) / rate))} left")
+        rate = (self._done - self._done_at_start) / max(now - self._started, 1e-9)
+        scale, unit = (1e6, "MB") if self._unit == "B" else (1, self._unit)
+        speed = f"{rate / scale:,.1f}" if rate >= scale else f"{rate / scale:.2g}"
+        parts = [f"{self._done / scale:,.0f} {unit}", f"{speed} {unit}/s"]
+        if self.total and rate > 0:
+            left = timedelta(seconds=round(max(self.total - self._done, 0) / rate))
+            parts += [f"{min(self._done / self.total, 1):.0%} done", f"{left} left"]
         if self._note and (note := self._note()):
             parts.append(note)
         return f"{self._description}: {', '.join(parts)}"
+
+
+def _is_terminal(stream: Any) -> bool:
+    try:
+        return os.isatty(stream.fileno())
+    except (AttributeError, OSError, ValueError):  # Closed, or replaced by something that is no file.
+        return False
+
+
+@functools.cache
+def _bar_class() -> Any:
+    from tqdm import tqdm  # Only now: batch jobs and short tasks never need it.
+
+    # Without the thread and the named semaphore that tqdm would start, as a killed run leaves the latter behind.
+    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+    bar.set_lock(threading.RLock())
+    return bar

@@ -5,6 +5,7 @@ from returnn_core._batching.chunking import Chunking
 from returnn_core._batching.loader import iter_batches
 from returnn_core._batching.rules import Batching
 from returnn_core._callbacks import forward_compatible_kwargs
+from returnn_core._checking import DownloadLimitError, checking, is_checking
 from returnn_core._cli.arguments import command_parser, parse_with_overrides
 from returnn_core._config.config import global_config_ctx, set_global_config
 from returnn_core._config.startup import load_config
@@ -19,7 +20,7 @@ from returnn_core._data.packed_strings import PackedStrings
 from returnn_core._data.prefetch import in_background, ordered_map
 from returnn_core._data.source import Array, Indices
 from returnn_core._data.source_dataset import SourceDataset
-from returnn_core._errors import check_options, error_context, examples, suggest
+from returnn_core._errors import check_options, error_context, examples, suggest, try_each
 from returnn_core._files.atomic import atomic_file, publish_file, sync_path
 from returnn_core._files.cached import Cache, cf
 from returnn_core._files.literal import parse_literal, read_literal
@@ -50,6 +51,7 @@ __all__ = [
     "Corpus",
     "Cursor",
     "DatasetOptions",
+    "DownloadLimitError",
     "Epoch",
     "FilePath",
     "IndexedEpoch",
@@ -67,6 +69,7 @@ __all__ = [
     "behavior_version",
     "cf",
     "check_options",
+    "checking",
     "command_parser",
     "count_repeats",
     "current_run_context",
@@ -80,6 +83,7 @@ __all__ = [
     "holding_files_with",
     "in_background",
     "install_hint",
+    "is_checking",
     "iter_batches",
     "load_config",
     "log",
@@ -107,4 +111,5 @@ __all__ = [
     "suggest",
     "sync_path",
     "text_processor",
+    "try_each",
 ]

@@ -3,10 +3,11 @@
 import functools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ClassVar
 
+from returnn_core._checking import DownloadLimitError, download_limit, is_checking
 from returnn_core._config.config import get_global_config
 from returnn_core._errors import UserError, examples
 from returnn_core._files.cached import Cache, CachedFile
@@ -67,7 +68,33 @@ def active_cache() -> Cache | None:
     chosen = get_global_config(return_empty_if_none=True).value("file_cache", None)
     if not chosen and len(names) > 1:
         raise UserError(f"Several caches are installed: {examples(names)}. Name one in the config key 'file_cache'.")
-    return get_registry().load("caches", chosen or names[0])() if chosen or names else None
+    cache: Cache | None = get_registry().load("caches", chosen or names[0])() if chosen or names else None
+    return _SparingCache(cache) if cache is not None and is_checking() else cache
+
+
+class _SparingCache:
+    """What a check gets: paths are read in place, and URLs are downloaded up to a limit."""
+
+    _downloads: ClassVar[dict[str, int]] = {}
+
+    def __init__(self, cache: Any) -> None:
+        self._cache = cache
+
+    def hold(self, file: CachedFile) -> AbstractContextManager[str]:
+        if "://" not in (name := os.fspath(file.filename)):
+            return nullcontext(name)
+        if hasattr(self._cache, "size"):
+            size = self._cache.size(file)
+            if sum((self._downloads | {name: size}).values()) > download_limit():
+                raise DownloadLimitError
+            self._downloads[name] = size
+        return self._cache.hold(file)  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("size", "with_options"):
+            raise AttributeError(name)
+        method = getattr(self._cache, name)
+        return method if name == "size" else lambda options: _SparingCache(method(options))
 
 
 @functools.cache

@@ -46,6 +46,12 @@ class Dataset(ABC):
     def skip_bad_seqs(self) -> int:
         return max([self.options.skip_bad_seqs, *(member.skip_bad_seqs for member in self.members)])
 
+    @property
+    def epochs_per_pass(self) -> int | None:
+        """After this many epochs all the data has had its turn. None if any epoch may bring new data."""
+        counts = [self.options.partition_epoch, *(member.epochs_per_pass for member in self.members)]
+        return None if None in counts else max(filter(None, counts))
+
     def epoch(
         self, number: int, *, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | Indices | None = None
     ) -> Epoch:

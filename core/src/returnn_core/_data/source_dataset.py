@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 from returnn_core._batching.batch import Batch
+from returnn_core._checking import is_checking
 from returnn_core._data.corpus import Corpus
 from returnn_core._data.dataset import Dataset
 from returnn_core._data.epoch import IndexedEpoch, count_repeats
@@ -59,7 +60,7 @@ class SourceDataset(Dataset):
         return {key: np.asarray(values) for key, values in lengths.items()}
 
     def report_repeated_tags(self) -> None:
-        if self._repeats_reported or len(self.corpus) > _MAX_SIZE_CHECKED_FOR_REPEATS:
+        if self._repeats_reported or (len(self.corpus) > _MAX_SIZE_CHECKED_FOR_REPEATS and not is_checking()):
             return
         self._repeats_reported = True
         if repeats := self.corpus.repeats:

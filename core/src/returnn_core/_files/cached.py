@@ -7,6 +7,7 @@ import subprocess
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from returnn_core._checking import is_checking
 from returnn_core._files.text import FilePath
 from returnn_core._logs import log
 
@@ -37,7 +38,7 @@ def cf(filename: FilePath) -> str:
     """The local copy that the site's `cf` program makes. Without that program, or if it fails, the path itself."""
     source = os.fspath(filename)
     program = shutil.which("cf")
-    if program is None:
+    if program is None or is_checking():
         return source
     try:
         copy = _run_cf(program, source)

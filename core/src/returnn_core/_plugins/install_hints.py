@@ -22,9 +22,12 @@ KNOWN_OFFERS = {
     "commands": {
         "average-checkpoints": "engine_torch",
         "bliss-to-ogg-zip": "datasets_audio",
+        "check": "engine_torch",
+        "checkpoint": "engine_torch",
         "export-onnx": "engine_torch",
         "hdf-dump": "datasets_hdf",
         "make-root": "compat",
+        "scores": "engine_torch",
     },
 }
 KNOWN_MODULES = {"returnn": "compat"} | {

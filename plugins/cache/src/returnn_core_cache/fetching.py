@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
-from returnn_core.kit import log, stage
+from returnn_core.kit import Progress, log, stage
 from returnn_core_cache.locks import Pins
 from returnn_core_cache.settings import Settings, format_size
 from returnn_core_cache.sources import Source, SourceError, Version
@@ -99,7 +99,7 @@ class Fetcher:
             self._upkeep.evict(other for other in self._store.entries(source.identity) if other != entry)
             self._upkeep.make_room(entry)
             log.info("File cache: copying %s (%s).", source.label, format_size(version.size))
-            with open(partial, "xb") as target:
+            with open(partial, "xb") as target, Progress(f"Copying {source.name}", version.size, "B") as progress:
                 _reserve(target, version.size)
                 copied = 0
                 for size in source.copy(target):
@@ -107,6 +107,7 @@ class Fetcher:
                         raise StoppedError
                     if (copied := copied + size) > version.size:
                         break
+                    progress.update(copied)
             if source.version() != version:
                 raise SourceError("it changed while it was being copied")
             if copied != version.size:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from returnn_core import BadSequenceError, UserError
-from returnn_core.kit import cf, examples, read_bytes, suggest
+from returnn_core.kit import cf, examples, read_bytes, suggest, try_each
 from returnn_core_datasets_audio.index import MAX_INDEX_BYTES, Index, read_index
 from returnn_core_datasets_audio.stores import BLOCK_BYTES, FolderStore, ZipStore
 
@@ -58,15 +58,16 @@ def _name_of(path: str, resolve_symlink: bool) -> str:
 def open_archives(locations: Sequence[Location], use_cache_manager: bool) -> list[Archive]:
     places = [location for location in locations if not location.path.endswith(_SEPARATE_INDEX)]
     indexes = _pair_indexes([location for location in locations if location.path.endswith(_SEPARATE_INDEX)], places)
-    archives = []
-    for number, place in enumerate(places):
+
+    def open_one(number: int) -> Archive:
+        place = places[number]
         separate = cf(indexes[place]) if use_cache_manager and place in indexes else indexes.get(place)
         if os.path.isdir(place.path):
-            archives.append(_open_folder(place, separate))
-        else:
-            store = ZipStore(cf(place.path) if use_cache_manager else place.path, number < _MAX_OPEN_ARCHIVES)
-            archives.append(_open_zip(place, store, separate))
-    return archives
+            return _open_folder(place, separate)
+        store = ZipStore(cf(place.path) if use_cache_manager else place.path, number < _MAX_OPEN_ARCHIVES)
+        return _open_zip(place, store, separate)
+
+    return try_each(open_one, range(len(places)), "archives are bad")
 
 
 def _pair_indexes(indexes: Sequence[Location], places: Sequence[Location]) -> dict[Location, str]:

@@ -3,7 +3,7 @@
 import numbers
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,17 @@ from returnn_core import Dataset, UserError, open_dataset
 from returnn_core.kit import (
     Cache,
     DatasetOptions,
+    DownloadLimitError,
     Epoch,
     IndexedEpoch,
     active_cache,
     examples,
     install_hint,
+    is_checking,
     log,
     read_tag_list,
     stage,
+    try_each,
 )
 from returnn_core_datasets_distribute.checks import checked_dict, for_trial, stream_difference
 from returnn_core_datasets_distribute.entries import entry_sizes, load_entries, paths_in
@@ -60,13 +63,17 @@ class DistributeFilesDataset(Dataset):
         self._cache = _cache(file_cache_opts)
         self._entries = load_entries(files)
         self._check_enough_entries()
-        self._sizes = entry_sizes(self._entries, self._cache)
         listed = options.seq_list_filter_file
         self._selection = Selection(frozenset(read_tag_list(listed)) if listed else None, options.repeat_epoch)
         self._last_split: tuple[int, list[list[int]]] | None = None
-        with holding_for_trial(self._cache), self._open(for_trial(self._dict(self._entries[:1])), "trial") as trial:
-            self.streams, self._skip_bad_seqs = dict(trial.streams), trial.skip_bad_seqs
-            self._target_keys = list(trial.target_keys)
+        try:
+            self._sizes = entry_sizes(self._entries, self._cache)
+            self._try_out(self._entries[0])
+        except UserError:
+            if is_checking():  # No epoch is going to open the other entries.
+                with suppress(DownloadLimitError):
+                    try_each(self._try_out, self._entries, "files are bad")
+            raise
         self._sub_epochs = SubEpochs(self._open_epoch, ahead)
         self.resources.callback(self._sub_epochs.close)
 
@@ -86,6 +93,12 @@ class DistributeFilesDataset(Dataset):
         if isinstance(opened, IndexedEpoch):
             return IndexedSubEpoch(self, number, self._sub_epochs, opened)
         return StreamedSubEpoch(self, number, self._sub_epochs, opened)
+
+    def _try_out(self, entry: Any) -> None:
+        """Takes what describes the dataset from this entry."""
+        with holding_for_trial(self._cache), self._open(for_trial(self._dict([entry])), "trial") as trial:
+            self.streams, self._skip_bad_seqs = dict(trial.streams), trial.skip_bad_seqs
+            self._target_keys = list(trial.target_keys)
 
     def _share(self, number: int) -> list[Any]:
         options, count = self.options, len(self._entries)

@@ -3,13 +3,13 @@
 import json
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import tree
 
 from returnn_core import CachedFile, UserError
-from returnn_core.kit import Cache, error_context, install_hint, read_literal, read_text, require_file
+from returnn_core.kit import Cache, error_context, install_hint, read_literal, read_text, require_file, try_each
 
 _SIZE_THREADS = 16  # Each look-up is a round trip to a file server.
 
@@ -66,11 +66,11 @@ def entry_sizes(entries: Sequence[Any], cache: Cache | None) -> list[int]:
 
     def measure(index: int) -> int:
         with error_context(f"Entry {index + 1} of 'files'"):
-            return sum(_size(path, cache) for path in paths_in(entries[index]))
+            return sum(try_each(lambda path: _size(path, cache), paths_in(entries[index])))
 
     pool = ThreadPoolExecutor(_SIZE_THREADS, thread_name_prefix="file-sizes")
     try:
-        return list(pool.map(measure, range(len(entries))))
+        return try_each(Future.result, [pool.submit(measure, index) for index in range(len(entries))], "files are bad")
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from array import array as packed_list
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -11,14 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from returnn_core import Dataset, Seq, UserError, open_dataset
-from returnn_core.kit import Array, Epoch, FilePath, error_context, log
+from returnn_core.kit import Array, Epoch, FilePath, Progress, error_context, log
 from returnn_core_datasets_hdf.appending import Appender, describe_target, stored_dtype, target_array_name
 from returnn_core_datasets_hdf.draft import Draft
 from returnn_core_datasets_hdf.layout import INPUTS
 from returnn_core_datasets_hdf.strings import encode, fixed_width
 
 _LEFT_OUT = ("raw", "orth")
-_PROGRESS_SECONDS = 30
 
 
 class HDFDatasetWriter:
@@ -71,17 +69,16 @@ class HDFDatasetWriter:
 def _selected(epoch: Epoch, start: int, end: float, report: bool) -> Iterator[Seq]:
     if not 0 <= start <= end:
         raise UserError(f"start_seq is {start} and end_seq is {end}. Use 0 <= start_seq <= end_seq.")
-    count, reported = 0, time.monotonic()
-    with closing(epoch.numbered(start)) as numbered:
+    count, total = 0, None if epoch.size is None else min(epoch.size, end + 1) - start
+    with closing(epoch.numbered(start)) as numbered, Progress("Storing", total, "seqs") as progress:
         for position, seq in numbered:
             if position <= end:
                 count += 1
                 yield seq
             if position >= end:
                 break
-            if report and time.monotonic() - reported > _PROGRESS_SECONDS:
-                reported = time.monotonic()
-                log.info("%s: %d sequences stored so far.", epoch.place, count)
+            if report:
+                progress.update(count)
     if not count:
         raise UserError(
             f"{epoch.place} has no sequence from position {start} on in epoch {epoch.number}. "

@@ -6,7 +6,7 @@ import attrs
 import h5py
 
 from returnn_core import Stream, UserError
-from returnn_core.kit import FilePath, error_context, examples, log
+from returnn_core.kit import FilePath, error_context, examples, log, try_each
 from returnn_core_datasets_hdf.handles import H5_ERRORS, open_hdf
 from returnn_core_datasets_hdf.layout import Layout, read_layout
 from returnn_core_datasets_hdf.storage import find_array
@@ -16,19 +16,16 @@ from returnn_core_datasets_hdf.strings import NO_LABELS, read_strings
 def read_layouts(paths: Iterable[FilePath], allow_external: bool) -> list[Layout]:
     """The files that have sequences. One error names all files that are bad or do not fit the first."""
     layouts: list[Layout] = []
-    faults = []
-    for path in paths:
-        try:
-            layout = read_layout(path, allow_external)
-            if layout.count:
-                _check_fit(layout, layouts[0] if layouts else layout)
-                layouts.append(layout)
-            else:
-                log.warning("%s has no sequences.", layout.file.path)
-        except UserError as error:
-            faults.append(str(error))
-    if faults:
-        raise UserError(faults[0] if len(faults) == 1 else "\n  ".join([f"{len(faults)} files are bad:", *faults]))
+
+    def add(path: FilePath) -> None:
+        layout = read_layout(path, allow_external)
+        if layout.count:
+            _check_fit(layout, layouts[0] if layouts else layout)
+            layouts.append(layout)
+        else:
+            log.warning("%s has no sequences.", layout.file.path)
+
+    try_each(add, paths, "files are bad")
     if larger := [layout for layout in layouts if len(layout.keys) > len(layouts[0].keys)]:
         dropped = sorted({key for layout in larger for key in layout.keys} - layouts[0].keys.keys())
         log.warning(

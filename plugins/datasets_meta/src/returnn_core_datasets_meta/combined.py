@@ -18,6 +18,7 @@ from returnn_core.kit import (
     log,
     require_file,
     suggest,
+    try_each,
 )
 from returnn_core_datasets_meta import combined_orders
 from returnn_core_datasets_meta.combined_view import MemberView
@@ -59,7 +60,7 @@ class CombinedDataset(Dataset):
         self._sampling_sizes = None if sampling_sizes is None else self._shares(sampling_sizes, list(sub_keys))
         if not callable(options.seq_ordering):
             self._check_mode(options.seq_ordering)
-        members = {name: open_leader(self, datasets[name], name) for name in sub_keys}
+        members = dict(try_each(lambda name: (name, open_leader(self, datasets[name], name)), sub_keys))
         sources: dict[str, dict[str, Stream]] = {key: {} for key in data_map.values()}
         for (name, sub_key), key in data_map.items():
             sources[key][name] = member_stream(members[name], sub_key)
@@ -72,7 +73,7 @@ class CombinedDataset(Dataset):
         ordering = self.options.seq_ordering
         mode = ordering(epoch=number, **forward_compatible_kwargs()) if callable(ordering) else ordering
         self._check_mode(mode)
-        parts = [view.epoch(number) for view in self._views]
+        parts = try_each(lambda view: view.epoch(number), self._views)
         sizes = known_sizes(parts)
         can_sort = self.options.seq_order_seq_lens_file or all(_can_sort(part) for part in parts)
         needs_lengths = mode.startswith(("sort", "laplace"))

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from returnn_core import Dataset, UserError
-from returnn_core.kit import Corpus, DatasetOptions, Epoch, Indices, PackedStrings
+from returnn_core.kit import Corpus, DatasetOptions, Epoch, Indices, PackedStrings, try_each
 from returnn_core_datasets_meta.members import cut_epoch, open_leader, stream_difference
 from returnn_core_datasets_meta.mixed import Schedule, known_sizes, mix
 from returnn_core_datasets_meta.taking_turns import TurnStream, earliest
@@ -24,7 +24,7 @@ class ConcatDataset(Dataset):
         )
         if not isinstance(datasets, list | tuple) or not datasets:
             raise UserError(f"datasets is {datasets!r:.80}. Give a list of one or more datasets.")
-        first, *others = [open_leader(self, spec, str(number)) for number, spec in enumerate(datasets)]
+        first, *others = try_each(lambda n: open_leader(self, datasets[n], str(n)), range(len(datasets)))
         self.streams = first.streams
         for member in others:
             # As in RETURNN, dtypes may differ; batches then take the wider one.
@@ -40,9 +40,14 @@ class ConcatDataset(Dataset):
     def target_keys(self) -> Sequence[str]:
         return self.members[0].target_keys
 
+    @property
+    def epochs_per_pass(self) -> int | None:
+        counts = [member.epochs_per_pass for member in self.members]
+        return None if None in counts else self.options.partition_epoch * max(filter(None, counts))
+
     def plan(self, number: int) -> Epoch:
         full_epoch = (number - 1) // self.options.partition_epoch + 1
-        parts = [member.epoch(full_epoch) for member in self.members]
+        parts = try_each(lambda member: member.epoch(full_epoch), self.members)
         if (sizes := known_sizes(parts)) is None:
             self.options.refuse("partition_epoch", "repeat_epoch", remedy="Set it on the members of unknown size.")
             return TurnStream(self, number, parts, lambda: earliest)

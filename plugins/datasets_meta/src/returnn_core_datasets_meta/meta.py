@@ -22,6 +22,7 @@ from returnn_core.kit import (
     log,
     require_file,
     suggest,
+    try_each,
 )
 from returnn_core_datasets_meta.joined import DataMap, JoinedEpoch, JoinedStream
 from returnn_core_datasets_meta.members import (
@@ -56,10 +57,9 @@ class MetaDataset(Dataset):
         control = seq_order_control_dataset or None
         self._data_map = _checked_map(data_map, checked_dict(datasets, "datasets", "{name: dataset}"))
         self._leader = _leader(control, self._data_map, datasets)
-        self._members = {
-            name: (open_leader if name == control else open_follower)(self, datasets[name], name)
-            for name in dict.fromkeys([self._leader, *(name for name, _ in self._data_map.values())])
-        }
+        names = dict.fromkeys([self._leader, *(name for name, _ in self._data_map.values())])
+        opened = try_each(lambda n: (open_leader if n == control else open_follower)(self, datasets[n], n), names)
+        self._members = dict(zip(names, opened, strict=True))
         streams = {key: member_stream(self._members[name], sub) for key, (name, sub) in self._data_map.items()}
         self.streams = with_dims(streams, data_dims)
         self._seq_lens_file = seq_lens_file and require_file(seq_lens_file)
@@ -138,7 +138,9 @@ class MetaDataset(Dataset):
     def _follow_rows(
         self, number: int, lead: Epoch, rows: Indices, asked: bool
     ) -> tuple[dict[str, Epoch], dict[str, Sequence[str]]]:
-        parts = {name: lead if name == self._leader else by.follow(number, rows) for name, by in self._maps.items()}
+        parts = dict(
+            try_each(lambda n: (n, lead if n == self._leader else self._maps[n].follow(number, rows)), self._maps)
+        )
         streams = [n for n, part in parts.items() if not isinstance(part, IndexedEpoch) and (asked or part is not lead)]
         return parts, {name: self._maps[name].wanted.tags_at(rows) for name in streams}
 
@@ -168,6 +170,7 @@ class MetaDataset(Dataset):
             origin = "seq_list_file" if self._has_list_file else repr(self._members[self._leader].name)
             count = f", which has {len(self.corpus)} sequences" if self.corpus else ""
             error.args = (f"{error} The tags come from {origin}{count}.",)
+            error.parts = tuple(f"{part} The tags come from {origin}{count}." for part in error.parts)
             raise
 
     def _map_tags(self, seq_list_file: Any, control: str | None) -> dict[str, TagMap]:

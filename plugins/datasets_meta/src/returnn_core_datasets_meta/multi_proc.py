@@ -43,6 +43,7 @@ class _Description(NamedTuple):
     corpus_size: int | None
     has_sort_lengths: bool
     skip_bad_seqs: int
+    epochs_per_pass: int | None
 
 
 class MultiProcDataset(Dataset):
@@ -73,7 +74,7 @@ class MultiProcDataset(Dataset):
         self._copies = at_once(open_in, range(count))
         description: _Description = self._copies[0].call(_describe)
         self.streams, self._skip_bad_seqs = description.streams, description.skip_bad_seqs
-        self._target_keys = description.target_keys
+        self._target_keys, self._epochs_per_pass = description.target_keys, description.epochs_per_pass
         if description.corpus_size is not None:
             ask = partial(self._pool.call_any, self._copies)
             lengths = partial(ask, attrgetter("corpus.sort_lengths")) if description.has_sort_lengths else None
@@ -86,6 +87,10 @@ class MultiProcDataset(Dataset):
     @property
     def target_keys(self) -> Sequence[str]:
         return self._target_keys
+
+    @property
+    def epochs_per_pass(self) -> int | None:
+        return self._epochs_per_pass
 
     def plan(self, number: int) -> Epoch:
         return self._in_turn(number, [{}] * len(self._copies)) if self._dedicated else self._shared(number)
@@ -185,7 +190,9 @@ def _describe(dataset: Dataset) -> _Description:
     streams = {key: attrs.evolve(s, labels=s.labels and list(s.labels)) for key, s in dataset.streams.items()}
     corpus = dataset.corpus
     size, can_sort = (None, False) if corpus is None else (len(corpus), corpus.has_sort_lengths)
-    return _Description(streams, list(dataset.target_keys), size, can_sort, dataset.skip_bad_seqs)
+    return _Description(
+        streams, list(dataset.target_keys), size, can_sort, dataset.skip_bad_seqs, dataset.epochs_per_pass
+    )
 
 
 def _packed_tags(dataset: Dataset) -> PackedStrings:

@@ -55,6 +55,10 @@ class VariableDataset(Dataset):
     def target_keys(self) -> Sequence[str]:
         return self._target_keys
 
+    @property
+    def epochs_per_pass(self) -> None:
+        return None
+
     def plan(self, number: int) -> Epoch:
         return self._epoch(number)
 

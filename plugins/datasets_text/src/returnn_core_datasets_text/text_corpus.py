@@ -8,7 +8,7 @@ from typing import TypeAlias, overload
 import numpy as np
 
 from returnn_core import UserError
-from returnn_core.kit import Array, FilePath, Indices, PackedStrings, cf, read_tag_list
+from returnn_core.kit import Array, FilePath, Indices, PackedStrings, cf, read_tag_list, try_each
 from returnn_core_datasets_text.lines import open_lines
 
 Paths: TypeAlias = FilePath | Sequence[FilePath]
@@ -25,7 +25,7 @@ class TextCorpus:
     ) -> None:
         local = cf if use_cache_manager else lambda path: path
         paths = _listed(files() if callable(files) else files)
-        self._files = [open_lines(local(path), skip_empty_lines) for path in paths]
+        self._files = try_each(lambda path: open_lines(local(path), skip_empty_lines), paths, "files are bad")
         self._firsts = np.cumsum([0, *map(len, self._files)])
         if not len(self):
             raise UserError(f"There is no text in {', '.join(map(str, paths)) or 'corpus_file'}. Check the files.")

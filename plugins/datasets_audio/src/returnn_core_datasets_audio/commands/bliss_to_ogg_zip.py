@@ -6,7 +6,16 @@ import os
 from collections import Counter
 
 from returnn_core import UserError
-from returnn_core.kit import command_parser, error_context, examples, log, read_bytes, read_tag_list, require_file
+from returnn_core.kit import (
+    Progress,
+    command_parser,
+    error_context,
+    examples,
+    log,
+    read_bytes,
+    read_tag_list,
+    require_file,
+)
 from returnn_core_datasets_audio.commands.bliss import Segment, read_segments
 from returnn_core_datasets_audio.commands.shared import add_output_arguments, load_recording, output_writer
 from returnn_core_datasets_audio.writer import OggZipWriter
@@ -26,8 +35,8 @@ def main(arguments: list[str]) -> int:
         _require_audio(segments, options.corpus)
     packer = _Packer(writer)
     add = packer.add_text if options.no_ogg else packer.add_unconverted if options.no_conversion else packer.add
-    with writer:
-        for segment in segments:
+    with writer, Progress("Packing", len(segments), "seqs") as progress:
+        for segment in progress.over(segments):
             with error_context(f"{options.corpus}, segment {segment.tag!r}"):
                 add(segment)
     print(f"Wrote {len(segments)} sequences to {options.output}.")

@@ -7,7 +7,7 @@ from collections import Counter
 import soxr
 
 from returnn_core import UserError
-from returnn_core.kit import command_parser, error_context, log, read_bytes
+from returnn_core.kit import Progress, command_parser, error_context, log, read_bytes
 from returnn_core_datasets_audio.commands.shared import add_output_arguments, load_recording, output_writer
 from returnn_core_datasets_audio.commands.transcripts import AudioFolder, Transcript, read_transcripts
 from returnn_core_datasets_audio.writer import SAMPLE_RATES, OggZipWriter
@@ -24,8 +24,8 @@ def main(arguments: list[str]) -> int:
     chosen = {role: column for role, column in columns.items() if column}
     transcripts = read_transcripts(options.transcripts, AudioFolder(options.folder), chosen, options.encoding)
     kinds: Counter[tuple[int, int]] = Counter()
-    with writer:
-        for number, transcript in enumerate(transcripts):
+    with writer, Progress("Packing", len(transcripts), "seqs") as progress:
+        for number, transcript in enumerate(progress.over(transcripts)):
             kinds[_add(writer, number, transcript, options)] += 1
     summary = ", ".join(f"{count} at {rate} Hz with {channels} channel(s)" for (rate, channels), count in kinds.items())
     print(f"Wrote {len(transcripts)} sequences to {options.output}: {summary}.")
