@@ -20,13 +20,13 @@ from returnn_core_engine_torch.steps.per_sequence import BatchOutputs
 
 def run_forward(config: Config, resources: ExitStack) -> None:
     settings.required_callback(config, "get_model", "epoch, step")
-    forwarder, batching = _Forwarder(config), _batching(config)
+    forwarder, batching = Forwarder(config), forward_batching(config)
     given = settings.required(config, "forward_callback", "a ForwardCallback, which receives the results")
     dataset = forward_set(config, resources)
     runner = Runner(config, {dataset.name: dataset}, inference_origin(config), resources)
     epoch, step = runner.model_arguments
     current = Pass(dataset_name=dataset.name, training=False, epoch=epoch)
-    callback = _callback(given)
+    callback = forward_callback(given)
     runner.model.eval()
     with torch.no_grad():
         callback.init(model=runner.users_model)
@@ -39,7 +39,7 @@ def run_forward(config: Config, resources: ExitStack) -> None:
         callback.finish()
 
 
-def _batching(config: Config) -> Batching:
+def forward_batching(config: Config) -> Batching:
     batching = Batching.from_config(config, train=False)
     for key in ("max_seq_length", "min_seq_length", "drop_last_batch"):
         if getattr(batching, key) and not config.is_true("allow_skipping_seqs_in_forward"):
@@ -50,7 +50,7 @@ def _batching(config: Config) -> Batching:
     return batching
 
 
-def _callback(given: Any) -> Any:
+def forward_callback(given: Any) -> Any:
     is_factory = isinstance(given, type) or (callable(given) and not hasattr(given, "process_seq"))
     callback = given() if is_factory else given
     if missing := [name for name in ("init", "process_seq", "finish") if not hasattr(callback, name)]:
@@ -58,7 +58,7 @@ def _callback(given: Any) -> Any:
     return callback
 
 
-class _Forwarder:
+class Forwarder:
     def __init__(self, config: Config) -> None:
         self._forward_step = settings.required_callback(config, "forward_step", "model, extern_data")
         self._splits = config.is_true("forward_auto_split_batch_on_oom")

@@ -19,7 +19,7 @@ def offer_engines() -> dict[str, dict[str, str]]:
 
 @hookimpl
 def offer_engine_observers() -> dict[str, dict[str, str]]:
-    modules = ("log", "lovely_tensors", "memory", "slurm", "stall", "tensorboard")
+    modules = ("log", "lovely_tensors", "memory", "progress", "slurm", "stall", "tensorboard")
     return {module: {"torch": f"{_PACKAGE}.observers.{module}:observe"} for module in modules}
 
 
@@ -27,6 +27,9 @@ def offer_engine_observers() -> dict[str, dict[str, str]]:
 def offer_commands() -> dict[str, Command]:
     return {
         "average-checkpoints": Command(f"{_PACKAGE}.commands.average:main", "write the mean of several checkpoints"),
+        "check": Command(f"{_PACKAGE}.commands.check.command:main", "list all faults of a config and its data"),
+        "checkpoint": Command(f"{_PACKAGE}.commands.checkpoint.command:main", "show, verify or clean up checkpoints"),
+        "scores": Command(f"{_PACKAGE}.commands.scores.command:main", "show or plot the scores of trainings"),
         "export-onnx": Command(f"{_PACKAGE}.commands.export_onnx:main", "export forward_step as an ONNX file"),
     }
 

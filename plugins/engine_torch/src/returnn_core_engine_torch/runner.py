@@ -31,13 +31,21 @@ from returnn_core_engine_torch.weights.model import build_model, users_module
 
 
 class Runner:
-    def __init__(self, config: Config, datasets: Mapping[str, Dataset], origin: Origin, resources: ExitStack) -> None:
+    def __init__(
+        self,
+        config: Config,
+        datasets: Mapping[str, Dataset],
+        origin: Origin,
+        resources: ExitStack,
+        *,
+        observed: bool = True,
+    ) -> None:
         task = config.value("task", "train")
         self.config, self.datasets, self.stop = config, datasets, StopRequest()
         self.device = choose_device(config)
         self.precision = Precision(config, self.device)
         self.transfer = Transfer(self.device, self.precision.float_dtype)
-        self.observers = open_observers(config, resources)
+        self.observers = open_observers(config, resources) if observed else []
         self.model_arguments = epoch, step = origin.model_epoch, origin.model_step
         self._declared = declare(config, datasets, inference=task == "forward")
         self._epoch_callbacks = {key: settings.callback(config, key) for key in ("epoch_start", "epoch_end")}

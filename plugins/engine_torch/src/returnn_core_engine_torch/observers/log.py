@@ -8,11 +8,16 @@ from returnn_core import Config
 from returnn_core.kit import log
 from returnn_core_engine_torch.observers.interface import Observer, Pass, Run, Step
 
-_PROGRESS_SECONDS = 60  # Below verbosity 5, a step gets a line this often.
+_PROGRESS_SECONDS = 60  # Below verbosity 5, a step gets a line this often if details are asked for.
 
 
 def observe(config: Config) -> Observer:
     return _Log(config.is_true("log_batch_size"), config.is_true("torch_log_memory_usage"))
+
+
+def wants_details(config: Config) -> bool:
+    """Lines for steps then take the place of the lines of progress."""
+    return config.is_true("log_batch_size") or config.is_true("torch_log_memory_usage")
 
 
 class _Log(Observer):
@@ -28,7 +33,8 @@ class _Log(Observer):
 
     def step_ended(self, current: Pass, step: Step) -> None:
         seconds, self._last_seconds = current.seconds - self._last_seconds, current.seconds
-        if log.isEnabledFor(logging.DEBUG) or time.monotonic() - self._last_line > _PROGRESS_SECONDS:
+        is_due = (self._shows_sizes or self._shows_memory) and time.monotonic() - self._last_line > _PROGRESS_SECONDS
+        if is_due or log.isEnabledFor(logging.DEBUG):
             self._last_line = time.monotonic()
             log.info("%s", self._step_line(current, step, seconds))
 

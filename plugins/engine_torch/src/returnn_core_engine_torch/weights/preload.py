@@ -64,7 +64,7 @@ def preload(model: torch.nn.Module, config: Config, supplied: set[str], *, train
     ):
         place = f"preload_from_files[{name!r}]"
         with error_context(place):
-            entry = _entry(options, place)
+            entry = preload_entry(options, place)
             if not entry.applies(training, resumed):
                 continue
             if entry.filename is None:
@@ -85,7 +85,7 @@ def preload(model: torch.nn.Module, config: Config, supplied: set[str], *, train
     return result
 
 
-def _entry(options: Any, place: str) -> _Entry:
+def preload_entry(options: Any, place: str) -> _Entry:
     options, known = settings.mapping(options, "The entry"), attrs.fields_dict(_Entry)
     for key in sorted(options.keys() - known):
         log.warning("%s: the unknown option %r has no effect. %s", place, key, suggest(key, known))

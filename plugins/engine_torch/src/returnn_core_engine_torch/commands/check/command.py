@@ -1,0 +1,102 @@
+"""The arguments, and the report as text."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from returnn_core.kit import checking, command_parser, parse_with_overrides
+from returnn_core_engine_torch.commands.check.findings import Findings
+from returnn_core_engine_torch.commands.output import counted, print_json, print_table, printable
+
+_QUICK_DOWNLOAD_BYTES = 256e6
+
+
+def main(arguments: list[str]) -> int:
+    options, overrides = parse_with_overrides(_parser(), arguments)
+    from returnn_core_engine_torch.commands.check.examination import examine  # With torch, which --help can spare.
+
+    findings, limit = Findings(), math.inf if options.deep else _QUICK_DOWNLOAD_BYTES
+    with _printing_to_stderr(), findings.taking_the_log(), checking(findings.fault, limit):
+        report = examine(options.files, overrides, findings, deep=options.deep, step=options.step)
+    failed = bool(findings.faults or (options.strict and findings.warnings))
+    report = {"ok": not failed, "faults": list(findings.faults), "warnings": list(findings.warnings), **report}
+    (print_json if options.json else _print_report)(report)
+    return int(failed)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = command_parser(
+        "check",
+        "List all faults of a config and its data, then sizes, lengths, batches and padding.\n"
+        "Exits with 1 if there is a fault. Changes no file of the training.\n"
+        "Any number of `++key value` pairs may follow; they win over the files.",
+        "config.py ++batch_size 20000 --step",
+    )
+    add = parser.add_argument
+    add("files", nargs="+", metavar="CONFIG", help="several load in order into one config")
+    add("--deep", action="store_true", help="read every sequence, and list each bad one")
+    add("--step", action="store_true", help="run the largest batch of each dataset through the model")
+    add("--strict", action="store_true", help="exit with 1 on warnings too")
+    add("--json", action="store_true", help="print JSON in place of text")
+    return parser
+
+
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Standard output is for the report, whatever a config, its libraries or their processes print."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _print_report(report: Mapping[str, Any]) -> None:
+    for kind in ("fault", "warning"):
+        for message in report[f"{kind}s"]:
+            print(f"{kind}: " + "\n  ".join(map(printable, message.split("\n"))))
+    if report["faults"] or report["warnings"]:
+        print()
+    for name, dataset in report["datasets"].items():
+        _print_dataset(name, dataset)
+    if model := report["model"]:
+        start = f", from {model['weights']}" if model["weights"] else ""
+        epoch = f". The next epoch is {model['first_epoch']}" if "first_epoch" in model else ""
+        print(f"Model: {model['class']} with {counted(model['parameters'], 'parameter')}{start}{epoch}.")
+    for name, step in report["steps"].items():
+        facts = [f"{key} {shape}" for key, shape in step["shapes"].items()]
+        facts += [f"{loss} {value:.6g}" for loss, value in step["losses"].items()]
+        facts += [f"{step['seconds']:.2f} s on {step['device']}"]
+        facts += [f"{step['peak_gpu_bytes'] / 2**30:.2f} GiB at the peak"] if step["peak_gpu_bytes"] else []
+        print(printable(f"Largest batch of {name}: {', '.join(facts)}"))
+    print(f"{counted(len(report['faults']), 'fault')}, {counted(len(report['warnings']), 'warning')}.")
+
+
+def _print_dataset(name: str, dataset: Mapping[str, Any]) -> None:
+    about = "about " if dataset["estimated"] else ""
+    facts = {
+        "{:,} sequences stored": dataset["seqs_stored"],
+        "{:,} epochs to a pass": dataset["epochs_per_pass"] if dataset["epochs_per_pass"] != 1 else None,
+        "{:,} sequences per epoch": dataset["seqs_per_epoch"],
+        about + "{:,} batches per epoch": dataset["batches_per_epoch"],
+    }
+    known = ", ".join(form.format(value) for form, value in facts.items() if value is not None)
+    print(printable(f"{name}: {known or 'size unknown'}"))
+    rows = [["key", "type", "min", "median", "mean", "max", "padding"]]
+    for key, own in dataset["keys"].items():
+        lengths = [f"{value:,.0f}" for value in own["lengths"].values()] if own["lengths"] else ["-"] * 4
+        kind = f"{own['dim']} classes" if own["sparse"] and own["dim"] else list(own["shape"]) or ""
+        rows.append(
+            [key, f"{own['dtype']} {kind}", *lengths, "-" if own["padding"] is None else f"{own['padding']:.1%}"]
+        )
+    print_table(rows, left=(0, 1), indent="  ")
+    print("  Estimated from a sample. --deep gives exact figures.\n" if about else "")

@@ -1,0 +1,127 @@
+"""Reading an epoch, wholly or in samples, to find bad sequences and to learn its lengths."""
+
+import array
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+
+import numpy as np
+
+from returnn_core import Dataset, Seq
+from returnn_core.kit import Array, Epoch, IndexedEpoch, Indices, Progress, SkipBudget, SourceDataset, error_context
+from returnn_core_engine_torch.commands.check.findings import Findings
+from returnn_core_engine_torch.commands.check.outline import Outline
+
+_RUNS, _RUN_LENGTH = 8, 16  # Samples are runs of neighbours, which show how much the order evens out lengths.
+_SAMPLE_SIZE = _RUNS * _RUN_LENGTH
+
+
+def family(dataset: Dataset) -> Iterator[Dataset]:
+    """The members at any depth, then the dataset itself."""
+    for member in dataset.members:
+        yield from family(member)
+    yield dataset
+
+
+def has_all_lengths(epoch: Epoch) -> bool:
+    timed = {key for key, stream in epoch.dataset.streams.items() if stream.has_time}
+    return isinstance(epoch, IndexedEpoch) and timed <= epoch.lengths().keys()
+
+
+class Reader:
+    def __init__(self, dataset: Dataset, classes: Mapping[str, int | None], findings: Findings) -> None:
+        """`classes` has the keys that the step gets, each with its number of classes if it has any."""
+        self._classes, self._findings = classes, findings
+        self._timed = [key for key, stream in dataset.streams.items() if stream.has_time]
+
+    def whole(self, epoch: Epoch) -> Outline:
+        title = f"Reading {epoch.dataset.name}, epoch {epoch.number}"
+        with closing(epoch.numbered()) as numbered, Progress(title, epoch.size, "seqs") as progress:
+            return Outline(epoch, *self._measure(epoch, numbered, progress), exact=True)
+
+    def sampled(self, epoch: Epoch) -> Outline:
+        if not isinstance(epoch, IndexedEpoch):
+            return self._beginning(epoch)
+        if len(epoch) <= _SAMPLE_SIZE:
+            return self.whole(epoch)
+        firsts = np.linspace(0, len(epoch) - _RUN_LENGTH, _RUNS).astype(np.int64)
+        positions, lengths = self._read(epoch, (firsts[:, None] + np.arange(_RUN_LENGTH)).ravel())
+        if has_all_lengths(epoch):
+            return self.unread(epoch)
+        if not len(positions):
+            return Outline(epoch, positions, lengths, exact=False)
+        known = epoch.lengths()
+        estimates = {k: known[k] if k in known else _estimate(epoch, positions, lengths[k]) for k in self._timed}
+        return Outline(epoch, np.arange(len(epoch)), estimates, exact=False)
+
+    def unread(self, epoch: IndexedEpoch) -> Outline:
+        lengths = epoch.lengths()
+        return Outline(epoch, np.arange(len(epoch)), {key: lengths[key] for key in self._timed}, exact=True)
+
+    def touch(self, epoch: IndexedEpoch) -> None:
+        """Some files are looked into only at the first read."""
+        self._read(epoch, np.arange(min(len(epoch), 1)))
+
+    def _read(self, epoch: IndexedEpoch, positions: Indices) -> tuple[Indices, dict[str, Array]]:
+        with error_context(epoch.place):
+            numbered, errors = epoch.read_tolerantly(positions) if len(positions) else ([], [])
+            SkipBudget(epoch).spend(errors)
+        return self._measure(epoch, numbered)
+
+    def _beginning(self, epoch: Epoch) -> Outline:
+        with closing(epoch.numbered()) as numbered:
+            read = [item for _, item in zip(range(_SAMPLE_SIZE + 1), numbered, strict=False)]
+        outline = Outline(epoch, *self._measure(epoch, read), exact=len(read) <= _SAMPLE_SIZE)
+        if not outline.exact:
+            done = epoch.complete_frac(*read[-1])
+            outline.scale = 1 / done if done else None
+        return outline
+
+    def _measure(
+        self, epoch: Epoch, numbered: Iterable[tuple[int, Seq]], progress: Progress | None = None
+    ) -> tuple[Indices, dict[str, Array]]:
+        positions, lengths = array.array("q"), {key: array.array("q") for key in self._timed}
+        for position, seq in numbered:
+            for problem in self._problems(seq, epoch.dataset):
+                self._findings.fault(f"{epoch.place}: the sequence {seq.tag!r} {problem} Correct it, or filter it out.")
+            positions.append(position)
+            for key, column in lengths.items():
+                column.append((*np.shape(seq.data.get(key, ())), 0)[0])
+            if progress:
+                progress.update(position + 1)
+        return np.array(positions, np.int64), {key: np.array(column, np.int64) for key, column in lengths.items()}
+
+    def _problems(self, seq: Seq, dataset: Dataset) -> Iterator[str]:
+        for key, classes in self._classes.items():
+            if key not in seq.data:
+                yield f"lacks the key {key!r}."
+                continue
+            values, stream = np.asarray(seq.data[key]), dataset.streams[key]
+            shape = (None,) * stream.has_time + stream.shape
+            if values.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, values.shape, strict=True)):
+                yield f"has the shape {values.shape} in {key!r}, but the dataset declares {shape}."
+            elif values.dtype.kind == "f" and not np.isfinite(values).all():
+                yield f"has values in {key!r} that are not finite."
+            elif classes and values.dtype.kind in "iu" and (highest := int(values.max(initial=0))) >= classes:
+                yield f"has the label {highest} in {key!r}, which has only {classes} classes."
+
+
+def _estimate(epoch: IndexedEpoch, positions: Indices, sampled: Array) -> Array:
+    """Lengths for all positions: in proportion to what an index lists, or else as in the nearest run of samples."""
+    listed = _listed_lengths(epoch)
+    if listed is not None and (total := listed[positions].sum()):
+        return np.asarray(np.rint(listed * (sampled.sum() / total)), np.int64)
+    runs = np.array_split(sampled, min(_RUNS, len(sampled)))
+    stretches = np.diff(np.linspace(0, len(epoch), len(runs) + 1).astype(np.int64))
+    return np.concatenate([np.resize(run, size) for run, size in zip(runs, stretches, strict=True)])
+
+
+def _listed_lengths(epoch: IndexedEpoch) -> Array | None:
+    """Such as an archive's durations. Only a source that has them at hand is asked, as others would read all."""
+    for own in family(epoch.dataset) if epoch.indices is not None else ():
+        if (
+            isinstance(own, SourceDataset)
+            and own.corpus is epoch.dataset.corpus
+            and hasattr(own.source, "sort_lengths")
+        ):
+            return np.asarray(own.corpus.sort_lengths[epoch.indices])
+    return None

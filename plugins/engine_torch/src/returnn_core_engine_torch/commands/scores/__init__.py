@@ -1,0 +1,1 @@
+"""`returnn-core scores`. Nothing here imports torch."""
