@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from compat.user_datasets import HDFDataset, WithEnergy, init_dataset
 from returnn_core import CachedFile, UserError, open_dataset
 from returnn_core.kit import IndexedEpoch
-from support import CONFORMANCE_FILES, ROOT, run_cli
+from support import CONFORMANCE_FILES, ROOT
 
 FILES = [str(CONFORMANCE_FILES / f"dist-feat{number}.hdf") for number in range(3)]
 HDF = {"class": "HDFDataset", "files": FILES}
@@ -34,9 +34,8 @@ def own_seqs(spec, epoch=1):
         return list(dataset.epoch(epoch))
 
 
-def test_the_recorded_dataset_cases_pass_through_the_classic_protocol(tmp_path, monkeypatch):
-    run_cli("make-root", tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+def test_the_recorded_dataset_cases_pass_through_the_classic_protocol(root, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(root))
     command = [sys.executable, ROOT / "tests/conformance/datasets/check.py", "--impl", "returnn"]
     cases = len(list(ROOT.glob("tests/conformance/datasets/cases/*.json")))
     assert subprocess.run(command, capture_output=True, text=True).stdout == f"{cases} passed, 0 failed\n"

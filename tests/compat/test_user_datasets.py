@@ -89,6 +89,15 @@ def test_they_work_inside_each_wrapper(spec):
     assert indices({"class": "VariableDataset", "get_dataset": lambda **_: spec}) == everything
 
 
+def test_a_classes_own_estimate_weights_a_mix():
+    class Estimated(Bare):
+        _estimated_num_seqs = 7
+
+    mix = {"datasets": {"a": Estimated, "b": Items}, "data_map": {("a", "data"): "data", ("b", "data"): "data"}}
+    found = indices({"class": "CombinedDataset", "seq_ordering": "random_dataset", **mix})
+    assert sorted(found) == sorted([*range(7)] * 2)
+
+
 def test_they_lead_in_a_meta_dataset_and_serve_distributed_files():
     assert indices(meta(Bare, Items, seq_order_control_dataset="leader")) == list(range(7))
     spec = {"class": "DistributeFilesDataset", "files": [__file__]}

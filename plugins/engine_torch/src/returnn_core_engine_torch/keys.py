@@ -32,7 +32,7 @@ READ_KEYS = (
 # RETURNN's keys that have no bearing on what this engine computes.
 ACCEPTED_KEYS = (
     *("torch_dataloader_opts", "torch_dataloader_shard_workers", "need_data", "allow_random_model_init"),
-    *("debug_print_layer_output_template", "default_input"),
+    *("debug_print_layer_output_template", "default_input", "use_horovod"),
 )
 
 _TENSORFLOW = "It belongs to RETURNN's TensorFlow engine. Use gradient_clip or gradient_clip_global_norm, or remove it."
@@ -41,7 +41,6 @@ _ONE_PROCESS = "This engine trains in one process. Remove the key."
 # Each with its remedy. They are legal where they are None, False or 0.
 REFUSED_KEYS = {
     "torch_distributed": _ONE_PROCESS,
-    "use_horovod": _ONE_PROCESS,
     "torch_batching": "Use batch_size and max_seqs with a laplace ordering.",
     "online_shuffle_batches": "Use a random or laplace ordering.",
     "packed_tensors": "Batches are padded. Remove the key.",

@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -79,6 +80,9 @@ def refuse_unsupported(config: Config) -> None:
     for key, remedy in REFUSED_KEYS.items():
         if config.typed_value(key) not in (None, False, ""):
             raise UserError(f"The config key {key!r} is not supported. {remedy}")
+    launched = {os.environ.get(name, "1") for name in ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE")}
+    if config.is_true("use_horovod") and config.typed_value("torch_distributed") is None and launched != {"1"}:
+        raise UserError("use_horovod does not join these processes, so each would train alone. Start only one.")
     for key, value in mapping(config.typed_value("torch_dataloader_opts"), "torch_dataloader_opts").items():
         if key not in _LOADER_TUNING and value:
             raise UserError(

@@ -28,7 +28,7 @@ class Dataset(CommonOptions):
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
         super().__init__(name, **options)
-        self._common.setdefault("name", type(self).__name__)
+        self._common_options.setdefault("name", type(self).__name__)
         self.labels: dict[str, Sequence[str]] = {}
 
     def __repr__(self) -> str:
@@ -113,7 +113,7 @@ class Dataset(CommonOptions):
     @property
     def estimated_num_seqs(self) -> int | None:
         size = self._known_size() if self.epoch else None
-        return (self._estimated_num_seqs or self._common.get("estimated_num_seqs")) if size is None else size
+        return (self._estimated_num_seqs or self._common_options.get("estimated_num_seqs")) if size is None else size
 
     def is_less_than_num_seqs(self, n: int) -> bool:
         return n < self.num_seqs
@@ -179,7 +179,7 @@ class Dataset(CommonOptions):
     def get_data_dtype(self, key: str) -> str:
         return "int32" if self.is_data_sparse(key) else "float32"
 
-    def _describe(self, key: str) -> Stream:
+    def _describe_stream(self, key: str) -> Stream:
         """The answers above as one value."""
         if (dtype := self.get_data_dtype(key)) == "string":
             return Stream("string")

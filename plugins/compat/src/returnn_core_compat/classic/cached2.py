@@ -21,23 +21,23 @@ class _Window:
 
 class CachedDataset2(Dataset):
     _num_seqs: int | None = None  # Subclasses set it in `init_seq_order` if they know it.
-    _example: DatasetSeq | None = None  # Tells the keys and dtypes.
-    _random_access = False
+    _example_seq: DatasetSeq | None = None  # Tells the keys and dtypes.
+    _jumps_to_any_position = False
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
         super().__init__(name, **options)
-        self._window = _Window()
+        self._loaded_window = _Window()
 
     def _collect_single_seq(self, seq_idx: int) -> DatasetSeq | None:
         """The sequence at that position of the epoch, or None after the end. Positions rise from call to call."""
         raise UserError(f"{type(self).__name__} has no _collect_single_seq(seq_idx). Add that method.")
 
     def init_seq_order(self, epoch: int | None = None, seq_list: Any = None, seq_order: Any = None) -> bool:
-        self._window, self._num_seqs = _Window(), None
+        self._loaded_window, self._num_seqs = _Window(), None
         return super().init_seq_order(epoch=epoch, seq_list=seq_list, seq_order=seq_order)
 
     def finish_epoch(self, *, free_resources: bool = False) -> None:
-        self._window.seqs.clear()
+        self._loaded_window.seqs.clear()
         super().finish_epoch(free_resources=free_resources)
 
     @property
@@ -48,11 +48,11 @@ class CachedDataset2(Dataset):
         if (size := self._known_size()) is not None:
             return n < size
         self._collect_until(n + 1)
-        return self._window.end is None or n < self._window.end
+        return self._loaded_window.end is None or n < self._loaded_window.end
 
     def _load_seqs(self, start: int, end: int) -> None:
-        window = self._window
-        if self._random_access and start not in window.seqs:
+        window = self._loaded_window
+        if self._jumps_to_any_position and start not in window.seqs:
             window.seqs, window.next = {}, start
         for position in [position for position in window.seqs if position < start]:
             del window.seqs[position]
@@ -60,7 +60,7 @@ class CachedDataset2(Dataset):
         self._collect_until(end)
 
     def _collect_until(self, end: int) -> None:
-        window, size = self._window, self._known_size()
+        window, size = self._loaded_window, self._known_size()
         while window.end is None and window.next < (end if size is None else min(end, size)):
             seq = self._collect_single_seq(seq_idx=window.next)
             if seq is None:
@@ -68,14 +68,14 @@ class CachedDataset2(Dataset):
                 if size is None and (window.end == 0 or window.end - 1 in window.seqs):
                     self._num_seqs = window.end
             elif isinstance(seq, DatasetSeq):
-                window.seqs[window.next], self._example = seq, self._example or seq
+                window.seqs[window.next], self._example_seq = seq, self._example_seq or seq
                 window.next += 1
             else:
                 raise UserError(f"{self}: _collect_single_seq gave a {type(seq).__name__}. Return a DatasetSeq.")
 
     def _get_seq(self, seq_idx: int) -> DatasetSeq:
-        window = self._window
-        if seq_idx not in window.seqs and self._random_access:
+        window = self._loaded_window
+        if seq_idx not in window.seqs and self._jumps_to_any_position:
             self.load_seqs(seq_idx, seq_idx + 1)
         elif seq_idx not in window.seqs:
             self._collect_until(seq_idx + 1)
@@ -99,20 +99,20 @@ class CachedDataset2(Dataset):
         return self._get_seq(seq_idx).seq_tag
 
     def get_complete_frac(self, sorted_seq_idx: int, *, allow_only_lr_suitable: bool = False) -> float | None:
-        seq = self._window.seqs.get(sorted_seq_idx)
+        seq = self._loaded_window.seqs.get(sorted_seq_idx)
         if seq is not None and seq.complete_frac is not None:
             return seq.complete_frac
         return super().get_complete_frac(sorted_seq_idx, allow_only_lr_suitable=allow_only_lr_suitable)
 
     def _example_arrays(self) -> dict[str, Array]:
-        if self._example is None and self.epoch is None:
+        if self._example_seq is None and self.epoch is None:
             self.init_seq_order(epoch=1)
             self._collect_until(1)
             self.init_seq_order()
-        elif self._example is None:
+        elif self._example_seq is None:
             self._prepared_for = None
-            self._collect_until(self._window.next + 1)
-        return self._example.features if self._example else {}
+            self._collect_until(self._loaded_window.next + 1)
+        return self._example_seq.features if self._example_seq else {}
 
     def get_data_keys(self) -> list[str]:
         return sorted(self._example_arrays() or super().get_data_keys())
@@ -127,9 +127,9 @@ class CachedDataset2(Dataset):
             return super()._undeclared_dim_and_rank(key)
         return array.shape[-1] if array.ndim > 1 else None, array.ndim
 
-    def _describe(self, key: str) -> Stream:
+    def _describe_stream(self, key: str) -> Stream:
         array = self._example_arrays().get(key)
-        return attrs.evolve(super()._describe(key), has_time=array is None or array.ndim > 0)
+        return attrs.evolve(super()._describe_stream(key), has_time=array is None or array.ndim > 0)
 
 
 def dtype_name(array: Array) -> str:

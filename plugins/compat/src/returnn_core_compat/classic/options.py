@@ -40,13 +40,13 @@ class _Option:
             return self
         if self._name == "random_seed_offset":
             return dataset._checked_options().seed_offset
-        return dataset._common.get(self._name, DEFAULTS[self._name])
+        return dataset._common_options.get(self._name, DEFAULTS[self._name])
 
     def __set__(self, dataset: "CommonOptions", value: Any) -> None:
         if value is None or (self._name.endswith("_epoch") and not value):
-            dataset._common.pop(self._name, None)
+            dataset._common_options.pop(self._name, None)
         else:
-            dataset._common[self._name] = value
+            dataset._common_options[self._name] = value
 
 
 class CommonOptions:
@@ -64,13 +64,13 @@ class CommonOptions:
     _num_shards = _Option()
     _shard_index = _Option()
 
-    _common: dict[str, Any]  # Only those that were set.
+    _common_options: dict[str, Any]  # Only those that were set.
     _ranks: Ranks
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _constructor_arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         dataset = super().__new__(cls)
-        dataset._common, dataset._ranks, dataset._arguments = {}, current_ranks(), (args, kwargs)
+        dataset._common_options, dataset._ranks, dataset._constructor_arguments = {}, current_ranks(), (args, kwargs)
         return dataset
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
@@ -80,16 +80,16 @@ class CommonOptions:
             if key not in NEUTRAL and key not in COMMON_OPTIONS:
                 raise UserError(f"{type(self).__name__} has no option {key!r}. {suggest(key, COMMON_OPTIONS)}")
             if key in COMMON_OPTIONS and value is not None and (value or not key.endswith("_epoch")):
-                self._common[key] = value
+                self._common_options[key] = value
         self._checked_options()
 
     def _checked_options(self) -> DatasetOptions:
-        return DatasetOptions(**self._common, ranks=self._ranks)
+        return DatasetOptions(**self._common_options, ranks=self._ranks)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        args, kwargs = self._arguments
+        args, kwargs = self._constructor_arguments
         build = functools.partial(type(self), *args, **kwargs)
-        return _rebuild, (build, self._ranks, self._common, self._assigned())
+        return _rebuild, (build, self._ranks, self._common_options, self._assigned())
 
     def _assigned(self) -> dict[str, Any]:
         """Plain public attributes come along, as a config may have assigned them after building the object."""
@@ -103,6 +103,6 @@ class CommonOptions:
 def _rebuild(build: Any, ranks: Ranks, common: dict[str, Any], assigned: dict[str, Any]) -> Any:
     with building_for(ranks):
         dataset = build()
-    vars(dataset).update(assigned, _common=dict(common))
+    vars(dataset).update(assigned, _common_options=dict(common))
     dataset.initialize()
     return dataset

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import attrs
 import numpy as np
 
 import returnn_core
@@ -29,6 +30,7 @@ class ClassicDataset(returnn_core.Dataset):
         with building_for(options.ranks):
             built = _build(classic, arguments, options) if isinstance(classic, type) else _adopt(classic, options)
         self.classic, self._owned = built, built is not classic
+        self.options = attrs.evolve(options, estimated_num_seqs=options.estimated_num_seqs or built.estimated_num_seqs)
 
     @contextmanager
     def lend(self) -> Iterator[Dataset]:
@@ -48,7 +50,7 @@ class ClassicDataset(returnn_core.Dataset):
     @cached_property
     def streams(self) -> Mapping[str, Stream]:  # type: ignore[override]
         with self.lend() as classic, error_context(f"Dataset {self.name!r}"):
-            return {key: classic._describe(key) for key in classic.get_data_keys()}
+            return {key: classic._describe_stream(key) for key in classic.get_data_keys()}
 
     @property
     def target_keys(self) -> Sequence[str]:
@@ -192,7 +194,7 @@ def _build(cls: type[Dataset], arguments: Mapping[str, Any], options: DatasetOpt
         raise UserError(f"{cls.__name__}.__init__ does not call super().__init__(**kwargs). Add that call.")
     if "name" in outside and classic.name == cls.__name__:
         classic.name = outside["name"]
-    classic._common.update({key: outside[key] for key in _INHERITED if key in outside and key not in passed})
+    classic._common_options.update({key: outside[key] for key in _INHERITED if key in outside and key not in passed})
     classic.initialize()
     return classic
 
@@ -200,8 +202,8 @@ def _build(cls: type[Dataset], arguments: Mapping[str, Any], options: DatasetOpt
 def _adopt(classic: Dataset, options: DatasetOptions) -> Dataset:
     """An object keeps its own order, but takes the shard and the seed of its place, in a copy."""
     inherited = {key: value for key, value in _from_outside(options).items() if key in _INHERITED}
-    common = {**inherited, **classic._common, **options.given}
-    if common == classic._common and options.ranks == classic._ranks:
+    common = {**inherited, **classic._common_options, **options.given}
+    if common == classic._common_options and options.ranks == classic._ranks:
         return classic
     rebuild, (build, _, _, assigned) = classic.__reduce__()
     duplicate: Dataset = rebuild(build, options.ranks, common, assigned)

@@ -56,8 +56,8 @@ class DatasetView(CachedDataset2):
 
     _class: ClassVar[str | None] = None
     _positional: ClassVar[tuple[str, ...]] = ()
-    _dataset: returnn_core.Dataset | None = None
-    _reader: _Reader | None = None
+    _core_dataset: returnn_core.Dataset | None = None
+    _epoch_reader: _Reader | None = None
     _borrowed = False  # The dataset was open before, and is someone else's to close.
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
@@ -67,8 +67,8 @@ class DatasetView(CachedDataset2):
         super().__init__(**{key: value for key, value in options.items() if key in COMMON_OPTIONS})
         self._own = {key: value for key, value in options.items() if key not in COMMON_OPTIONS}
         self._opened_with: dict[str, Any] | None = None
-        self._resources = ExitStack()
-        weakref.finalize(self, self._resources.close)
+        self._resources, self._reading = ExitStack(), ExitStack()
+        weakref.finalize(self, _close_in_order, self._reading, self._resources)
         if self._is_complete():
             self._open()
 
@@ -76,13 +76,13 @@ class DatasetView(CachedDataset2):
     def of(cls, dataset: returnn_core.Dataset) -> Self:
         """The view of a dataset that is already open."""
         view = cls.__new__(cls)
-        view._borrowed, view._dataset, view._ranks = True, dataset, dataset.options.ranks
+        view._borrowed, view._core_dataset, view._ranks = True, dataset, dataset.options.ranks
         common = {key: getattr(dataset.options, key) for key in ("name", "seq_ordering", "partition_epoch")}
         DatasetView.__init__(view, **{**dataset.spec, **common})
         return view
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (type(self).of, (self._dataset,)) if self._borrowed else super().__reduce__()
+        return (type(self).of, (self._core_dataset,)) if self._borrowed else super().__reduce__()
 
     def _assigned(self) -> dict[str, Any]:
         return super()._assigned() | {"_own": dict(self._own)}
@@ -91,36 +91,35 @@ class DatasetView(CachedDataset2):
         return True
 
     def _spec(self) -> dict[str, Any]:
-        return self._own | self._common
+        return self._own | self._common_options
 
     def _open(self) -> returnn_core.Dataset:
         """Opens the dataset again if an option was assigned since."""
         spec, old = self._spec(), self._opened_with
-        if self._dataset is not None and old is not None and _same(spec, old):
-            return self._dataset
+        if self._core_dataset is not None and old is not None and _same(spec, old):
+            return self._core_dataset
         if self._borrowed and old is not None:
             raise UserError(f"The options of {self} cannot change, as it is in use. Change them in its dict.")
-        if self._dataset is None or not self._borrowed:
+        if self._core_dataset is None or not self._borrowed:
             self._stop_reading()
             self._resources.close()
-            self._dataset = None
-            self._dataset = self._resources.enter_context(open_dataset(spec, ranks=self._ranks))
+            self._core_dataset = None
+            self._core_dataset = self._resources.enter_context(open_dataset(spec, ranks=self._ranks))
         self._opened_with = spec
         if old is None:  # Only once, as a subclass may go on to change these.
-            streams = self._dataset.streams
+            streams = self._core_dataset.streams
             self.labels = {key: stream.labels for key, stream in streams.items() if stream.labels is not None}
             self.num_outputs = {key: (s.dim or 0, len(s.shape) + s.has_time) for key, s in streams.items()}
             self.num_inputs = (streams["data"].dim or 0) if "data" in streams else 0
-        return self._dataset
+        return self._core_dataset
 
     def _current(self) -> returnn_core.Dataset:
         """An epoch that is under way goes on with the options that it began with."""
-        return self._dataset if self._dataset and self._reader else self._open()
+        return self._core_dataset if self._core_dataset and self._epoch_reader else self._open()
 
     def _stop_reading(self) -> None:
-        if self._reader is not None:
-            self._reader.close()
-            self._reader = None
+        self._reading.close()
+        self._epoch_reader = None
 
     def init_seq_order(self, epoch: int | None = None, seq_list: Any = None, seq_order: Any = None) -> bool:
         super().init_seq_order(epoch=epoch, seq_list=seq_list, seq_order=seq_order)
@@ -128,22 +127,23 @@ class DatasetView(CachedDataset2):
         self._num_seqs = 0
         if epoch is not None or seq_list is not None or seq_order is not None:
             tags = None if seq_list is None else list(seq_list)
-            self._reader = _Reader(
+            self._epoch_reader = _Reader(
                 self._open().epoch(1 if epoch is None else epoch, seq_list=tags, seq_order=seq_order)
             )
-            self._num_seqs = self._reader.epoch.size if self._reader.exact else None
-            self._random_access = self._reader.indexed is not None
+            self._reading.callback(self._epoch_reader.close)
+            self._num_seqs = self._epoch_reader.epoch.size if self._epoch_reader.exact else None
+            self._jumps_to_any_position = self._epoch_reader.indexed is not None
         return True
 
     def finish_epoch(self, *, free_resources: bool = False) -> None:
         super().finish_epoch(free_resources=free_resources)
         self._stop_reading()
         if free_resources and not self._borrowed:
-            self._dataset = None
+            self._core_dataset = None
             self._resources.close()
 
     def _collect_single_seq(self, seq_idx: int) -> DatasetSeq | None:
-        return self._reader.get(seq_idx) if self._reader and seq_idx >= 0 else None
+        return self._epoch_reader.get(seq_idx) if self._epoch_reader and seq_idx >= 0 else None
 
     def _stream(self, key: str) -> Stream:
         streams = self._current().streams
@@ -184,11 +184,11 @@ class DatasetView(CachedDataset2):
         return len(corpus)
 
     def _indices(self, member: str) -> Array:
-        if self._reader is None:
+        if self._epoch_reader is None:
             return np.zeros(0, np.int64)
-        if self._reader.epoch.indices is None or not self._reader.exact:
+        if self._epoch_reader.epoch.indices is None or not self._epoch_reader.exact:
             raise self._lacks(member)
-        return self._reader.epoch.indices
+        return self._epoch_reader.epoch.indices
 
     def get_current_seq_order(self) -> Sequence[int]:
         order: list[int] = self._indices("get_current_seq_order").tolist()
@@ -235,6 +235,11 @@ class DatasetView(CachedDataset2):
 
     def supports_sharding(self) -> bool:
         return True  # The classes that cannot refuse the options themselves.
+
+
+def _close_in_order(*stacks: ExitStack) -> None:
+    for stack in stacks:
+        stack.close()
 
 
 def _same(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:

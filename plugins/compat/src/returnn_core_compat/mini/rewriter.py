@@ -63,7 +63,11 @@ def _function(config: Config, key: str) -> Any:
 
 def _callbacks(config: Config) -> dict[str, Any]:
     adapter: Any
-    adapters: dict[str, Any] = {"get_model": callbacks.get_model, "train_step": callbacks.step, "forward_step": callbacks.step}
+    adapters: dict[str, Any] = {
+        "get_model": callbacks.get_model,
+        "train_step": callbacks.step,
+        "forward_step": callbacks.step,
+    }
     keys: dict[str, Any] = {
         key: partial(adapter, own) for key, adapter in adapters.items() if (own := _function(config, key))
     }
