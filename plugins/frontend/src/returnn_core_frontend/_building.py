@@ -14,8 +14,9 @@ _PACKAGES = {"returnn.torch.frontend.bridge": f"{rf.__name__}.bridge", "returnn.
 
 
 def build_dict(cls: Any, **kwargs: Any) -> dict[str, Any]:
-    if getattr(rf, cls.__name__, None) is cls:
-        return {"class": f"rf.{cls.__name__}", **kwargs}
+    name = cls.__name__
+    if getattr(rf, name, None) is cls:
+        return {"class": f"rf.{name}", **kwargs}
     path = f"{cls.__module__}.{cls.__qualname__}"
     return {"class": _with_package(path, {ours: theirs for theirs, ours in _PACKAGES.items()}), **kwargs}
 
@@ -26,7 +27,7 @@ def build_from_dict(d: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         raise UserError(f"{d!r} has no entry 'class'. Make the dict with rf.build_dict(cls, **options).")
     options = {**d, **kwargs}
     named = options.pop("class")
-    factory = _resolve(named) if isinstance(named, str) else named
+    factory = resolve_name(named) if isinstance(named, str) else named
     if isinstance(factory, type):
         return factory(*args, **options)
     return functools.partial(factory, *args, **options) if args or options else factory
@@ -39,7 +40,7 @@ def _with_package(path: str, replacements: Mapping[str, str]) -> str:
     return path
 
 
-def _resolve(name: str) -> Any:
+def resolve_name(name: str) -> Any:
     parts = _with_package(name, {"rf": rf.__name__, **_PACKAGES}).split(".")
     for cut in range(len(parts) - 1, 0, -1):
         module = ".".join(parts[:cut])

@@ -115,11 +115,16 @@ class _InitialiserStream:
 
     def __init__(self) -> None:
         self.seed(42)
+        self._seeded_in = None  # This module may first be imported inside get_model.
 
     def seed(self, seed: int) -> None:
         self._seeds = np.random.RandomState((5393 * seed + 1187) % 2**31)
+        self._seeded_in = current_run_context()
 
     def next_generator(self) -> torch.Generator:
+        context = current_run_context()
+        if context is not self._seeded_in and getattr(context, "model_seed", None) is not None:
+            self.seed(context.model_seed)
         return torch.Generator().manual_seed(int(self._seeds.randint(2**31)))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from returnn_core import Dim
+from returnn_core_frontend._building import resolve_name
 from returnn_core_frontend._modules.module import TORCH_VIEW, Module
 from returnn_core_frontend._modules.parameter import Parameter
 
@@ -49,14 +50,16 @@ class RFModuleAsPTModule(torch.nn.Module):
                 else:
                     self._parameters[name] = torch.nn.Parameter(raw[name], requires_grad=False)
                 member._live_in(self, name)
+                member.raw_tensor.non_critical_for_restore = member.non_critical_for_restore
             else:
                 self._parameters[name] = member
 
-    def optional_state_keys(self) -> list[str]:
-        """The entries of this very module that a checkpoint may lack."""
-        return [
-            name for name, member in self.rf_module._members() if getattr(member, "non_critical_for_restore", False)
-        ]
+    @property
+    def source_module(self) -> Module:
+        """What the engine hands to the user's callbacks."""
+        return self.rf_module
+
+    resolve_name = staticmethod(resolve_name)  # For class names in the config, such as "rf.Embedding".
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.rf_module(*args, **kwargs)
@@ -68,7 +71,7 @@ class RFModuleAsPTModule(torch.nn.Module):
         return duplicate.train(self.training)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         vars(self.rf_module)[TORCH_VIEW] = self
         for name, member in self.rf_module._members():
             if isinstance(member, Parameter):

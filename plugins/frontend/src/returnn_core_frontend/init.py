@@ -37,13 +37,15 @@ class ParamInit:
 
 def _fill_normal(values: torch.Tensor, generator: torch.Generator, stddev: float, truncated: bool) -> None:
     if truncated:
-        torch.nn.init.trunc_normal_(values, 0.0, stddev, -2 * stddev, 2 * stddev, generator=generator)
+        # By the inverse distribution function, as torch's own method of drawing has changed between releases.
+        share = math.erf(math.sqrt(2))
+        values.uniform_(-share, share, generator=generator).erfinv_().mul_(stddev * math.sqrt(2))
     else:
         values.normal_(0.0, stddev, generator=generator)
 
 
 class Normal(ParamInit):
-    """With `truncated`, values are cut at two deviations and widened so that `stddev` still holds."""
+    """With `truncated`, values are cut at two deviations."""
 
     def __init__(self, stddev: float, *, truncated: bool = True) -> None:
         if stddev <= 0:
@@ -51,11 +53,11 @@ class Normal(ParamInit):
         self.stddev, self.truncated = stddev, truncated
 
     def _fill(self, values: torch.Tensor, generator: torch.Generator) -> None:
-        _fill_normal(values, generator, self.stddev / (_STDDEV_WITHIN_TWO if self.truncated else 1), self.truncated)
+        _fill_normal(values, generator, self.stddev, self.truncated)
 
 
 class VarianceScaling(ParamInit):
-    """The variance is `scale` over the fan. The last two axes count as input and output, the others as a kernel."""
+    """The variance is `scale` over the fan. A matrix is [in, out]; a filter is [out, in, *kernel]."""
 
     scale, mode, distribution = 1.0, "fan_in", "truncated_normal"
 
@@ -65,7 +67,7 @@ class VarianceScaling(ParamInit):
 
     def _fill(self, values: torch.Tensor, generator: torch.Generator) -> None:
         shape = tuple(values.shape) if values.ndim > 1 else (values.numel(),) * 2
-        fan_in, fan_out = (size * math.prod(shape[:-2]) for size in shape[-2:])
+        fan_in, fan_out = shape if len(shape) == 2 else (size * math.prod(shape[2:]) for size in shape[1::-1])
         fan = choose("mode", self.mode, {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2})
         variance = self.scale / max(1.0, fan)
         kinds = {"uniform": None, "normal": True, "truncated_normal": True, "untruncated_normal": False}

@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core_frontend._modules.module import Module, in_dtype_of
+from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
 from returnn_core_frontend._ops.common import wrap
+from returnn_core_frontend._switches import switch
 from returnn_core_frontend.init import Glorot
 
 __all__ = ["Embedding", "Linear", "dim_match_priority_when_needed"]
@@ -46,8 +47,8 @@ class Linear(Module):
         is_transposed = weight.get_axis_from_description(self.in_dim) == 1  # As when tied to an embedding.
         matrix = weight.raw_tensor if is_transposed else weight.raw_tensor.t()
         out = F.linear(raw, matrix, None if bias is None else bias.raw_tensor)
-        if out.dtype is not matrix.dtype:  # Under autocast, RETURNN adds the bias in full precision.
-            out = in_dtype_of(out if bias is None else out.to(matrix.dtype), raw)
+        if out.dtype is not matrix.dtype and bias is not None and not switch("rf_module_output_keep_dtype"):
+            out = out.to(matrix.dtype)  # Under autocast, older behaviour versions add the bias in full precision.
         return wrap(out, (*rest, self.out_dim), None, self.out_dim)
 
 

@@ -11,7 +11,6 @@ import torch
 from returnn_core import Dim, Tensor, UserError
 from returnn_core_frontend._context import is_training, torch_dtype
 from returnn_core_frontend._modules.parameter import Parameter
-from returnn_core_frontend._switches import switch
 
 __all__ = ["Module"]
 
@@ -55,7 +54,7 @@ class Module:
         for name, value in list(vars(self).items()):
             if isinstance(value, _Perturbed):
                 yield name.removeprefix(_PERTURBED), value.parameter
-            elif isinstance(value, Parameter | Module | torch.nn.Parameter | torch.nn.Module) and name != TORCH_VIEW:
+            elif isinstance(value, _MEMBER_TYPES) and name != TORCH_VIEW:
                 yield name, value
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
@@ -103,9 +102,8 @@ class Module:
         attributes = dict(vars(self))
         current = attributes.get(_PERTURBED + name) or _Perturbed(attributes.get(name), ())  # type: ignore[arg-type]
         if not isinstance(current.parameter, Parameter):
-            raise UserError(
-                f"{type(self).__name__} has no parameter {name!r}, only {[n for n, _ in self.named_parameters(recurse=False)]}."
-            )
+            names = [own for own, _ in self.named_parameters(recurse=False)]
+            raise UserError(f"{type(self).__name__} has no parameter {name!r}, only {names}.")
         vars(self).clear()  # Refilled in the same order, which is that of the optimizer's state.
         vars(self).update({_PERTURBED + key if key == name else key: value for key, value in attributes.items()})
         vars(self)[_PERTURBED + name] = _Perturbed(current.parameter, (*current.changes, change))
@@ -126,6 +124,4 @@ class Module:
         return f"<{type(self).__name__}>"
 
 
-def in_dtype_of(raw: Any, source: Any) -> Any:
-    """Under autocast, newer behaviour versions give a module's output the dtype of its input."""
-    return raw.to(source.dtype) if raw.dtype is not source.dtype and switch("rf_module_output_keep_dtype") else raw
+_MEMBER_TYPES = (Module, Parameter, torch.nn.Module, torch.nn.Parameter)

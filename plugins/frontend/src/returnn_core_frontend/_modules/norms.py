@@ -8,17 +8,23 @@ import torch.nn.functional as F
 from returnn_core import Dim, Tensor
 from returnn_core_frontend._context import is_training
 from returnn_core_frontend._modules.linear import features_last
-from returnn_core_frontend._modules.module import Module, in_dtype_of
+from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
 from returnn_core_frontend._ops.common import Axes, as_dims, wrap
 from returnn_core_frontend._ops.elementwise import rsqrt
 from returnn_core_frontend._ops.reductions import moments
+from returnn_core_frontend._switches import switch
 
 __all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
 
 
 def _raw(parameter: Tensor | None) -> Any:
     return None if parameter is None else parameter.raw_tensor
+
+
+def _in_dtype_of(raw: Any, source: Any) -> Any:
+    """Under autocast, newer behaviour versions give a module's output the dtype of its input."""
+    return raw.to(source.dtype) if raw.dtype is not source.dtype and switch("rf_module_output_keep_dtype") else raw
 
 
 class _FeatureNorm(Module):
@@ -35,7 +41,7 @@ class _FeatureNorm(Module):
         dims = x.dims if x.dims[-len(features) :] == features else (*x.remaining_dims(features), *features)
         raw = x.copy_compatible_to_dims_raw(dims)
         out = self._normalise(raw if raw.dtype is weight.dtype else raw.to(weight.dtype), weight, _raw(self.bias))
-        result = wrap(in_dtype_of(out, raw), dims, None, x.feature_dim)
+        result = wrap(_in_dtype_of(out, raw), dims, None, x.feature_dim)
         return result if dims is x.dims else result.copy_transpose(x.dims)
 
     def _normalise(self, raw: Any, weight: Any, bias: Any) -> Any:
@@ -60,7 +66,7 @@ class RMSNorm(_FeatureNorm):
 
 
 class BatchNorm(Module):
-    """Masked, which is the default, it tracks the biased variance. Unmasked, or without padding, it acts like torch's."""
+    """Masked (the default) it tracks the biased variance. Unmasked, or without padding, it acts like torch's."""
 
     def __init__(
         self,
@@ -80,14 +86,17 @@ class BatchNorm(Module):
 
     def __call__(self, source: Tensor) -> Tensor:
         uses_batch = self.running_mean is None or is_training()
-        if uses_batch and self.use_mask is not False and any(dim.need_masking() for dim in source.dims):
+        is_masked = self.use_mask is not False and any(dim.need_masking() for dim in source.dims)
+        if uses_batch and is_masked:
             result = self._masked(source)
         else:
             raw, rest = features_last(source, self.in_dim)
+            if is_masked and self.running_mean is not None:
+                raw = raw.to(self.running_mean.raw_tensor.dtype)
             state = map(_raw, (self.running_mean, self.running_variance, self.gamma, self.beta))
             out = F.batch_norm(raw.reshape(-1, raw.shape[-1]), *state, uses_batch, self.momentum, self.eps)  # type: ignore
             result = wrap(out.view(raw.shape), (*rest, self.in_dim))
-        return wrap(in_dtype_of(result.raw_tensor, source.raw_tensor), result.dims, None, self.in_dim)
+        return wrap(_in_dtype_of(result.raw_tensor, source.raw_tensor), result.dims, None, self.in_dim)
 
     def _masked(self, source: Tensor) -> Tensor:
         mean, variance = moments(source, source.remaining_dims(self.in_dim))

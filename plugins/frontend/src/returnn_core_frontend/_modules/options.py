@@ -16,7 +16,7 @@ def is_given(option: Any) -> bool:
 
 
 def build(option: Any, *args: Any, **defaults: Any) -> Any:
-    """An instance is used as it is. A dict's own entries win over `defaults`, of which NotSpecified ones are left out."""
+    """An instance is used as it is. A dict's own entries win over `defaults`."""
     defaults = {name: value for name, value in defaults.items() if value is not NotSpecified}
     if isinstance(option, Mapping):
         return build_from_dict({**defaults, **option}, *args)

@@ -131,9 +131,9 @@ class Parameter(Tensor):
         return {**vars(self), "_home": None, "_raw": self.raw_tensor}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
-        """An initialiser draws new values."""
+        """It starts from `initial` again, so an initialiser draws new values."""
         duplicate = copy.copy(self)
         raw = self.raw_tensor
-        duplicate._raw = torch.nn.Parameter(raw.detach().clone(), requires_grad=raw.requires_grad)
+        duplicate._raw = torch.nn.Parameter(torch.zeros_like(raw), requires_grad=raw.requires_grad)
         duplicate.initial = self._initial
         return duplicate

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from returnn_core import Dim, Tensor, UserError
 from returnn_core_frontend._context import is_training
 from returnn_core_frontend._ops.common import aligned, expanded, like, masked, replaced, union, without, wrap
+from returnn_core_frontend._ops.regularisation import drop
 
 _key_dims: weakref.WeakKeyDictionary[Dim, Dim] = weakref.WeakKeyDictionary()
 
@@ -102,9 +103,5 @@ def _kernel(q: Any, k: Any, v: Any, bias: Any, allowed: Any, causal: bool, dropo
         )
     weights = scores.softmax(-1)
     if dropout:
-        weights = (
-            weights * F.dropout(weights.new_ones(weights.shape[-1]), dropout)
-            if broadcast
-            else F.dropout(weights, dropout)
-        )
+        weights = drop(weights, dropout, weights.shape[-1:] if broadcast else weights.shape)
     return weights @ v

@@ -103,16 +103,14 @@ def _scan_while(
     lengths = full(dims=dims, fill_value=0, device="cpu")
     limit = copy_to_device(limit, "cpu") if isinstance(limit, Tensor) else limit
 
-    def goes_on(running: Tensor, state: Any) -> Tensor:
-        running = running & copy_to_device(convert_to_tensor(cond(None, state)), "cpu")
-        return running if limit is None else running & (lengths < limit)
+    def holds(state: Any) -> Tensor:
+        return copy_to_device(convert_to_tensor(cond(None, state)), "cpu")
 
     running = full(dims=dims, fill_value=True, device="cpu")
     if ask_first:
-        running = goes_on(running, state)
-    while _any(running):
+        running = running & holds(state)
+    while _any(running := running if limit is None else running & (lengths < limit)):
         new = step(None, state)
-        lengths = lengths + cast(running, "int32")
-        running = goes_on(running, new)
-        state = mask_nested(new, mask=running, mask_value=state) if running.dims else new
+        lengths, running = lengths + cast(running, "int32"), running & holds(new)
+        state = mask_nested(new, mask=running, mask_value=state) if dims else new if _truth(running) else state
     return state, lengths

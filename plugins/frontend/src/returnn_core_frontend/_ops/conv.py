@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from returnn_core import Dim, Tensor, UserError
+from returnn_core.kit import behavior_version
 from returnn_core_frontend._ops.common import Axes, adopt, as_dims, choose, expanded, like, masked, replaced, wrap
 from returnn_core_frontend._ops.shapes import pad_axis
 from returnn_core_frontend._switches import switch
@@ -65,6 +66,13 @@ class _Windows(NamedTuple):
         return F.pad(
             raw, [side for total in reversed(totals) for side in (total // 2, total - total // 2)], value=value
         ), [0] * count
+
+    def average(self, raw: Any, padding: Any) -> Any:
+        if max(self.dilations) > 1:
+            raise UserError("Average pooling does not support dilation_rate. Leave it at 1.")
+        raw, sides = self.pad(raw, padding, 0)
+        kernel = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[len(self.sizes) - 1]
+        return kernel(raw, self.sizes, self.strides, sides, count_include_pad=False)
 
     def out_dims(self, dims: Sequence[Dim], padding: Any, wanted: Sequence[Dim | None] | None) -> list[Dim]:
         computed = make_conv_out_spatial_dims(
@@ -132,17 +140,14 @@ def pool(
     raw = source.copy_compatible_to_dims_raw((*rest, *spatial))
     shape = raw.shape[: len(rest)]
     raw = raw if len(rest) == 2 else raw.reshape(math.prod(shape), 1, *raw.shape[len(rest) :])
-    raw, sides = windows.pad(raw, padding, neutral)
     if mode == "max":
-        raw = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[count - 1](
-            raw, windows.sizes, windows.strides, sides, windows.dilations
-        )
-    elif max(windows.dilations) > 1:
-        raise UserError("Average pooling does not support dilation_rate. Leave it at 1.")
-    else:
-        raw = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[count - 1](
-            raw, windows.sizes, windows.strides, sides, count_include_pad=False
-        )
+        raw, sides = windows.pad(raw, padding, neutral)
+        kernel = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[count - 1]
+        raw = kernel(raw, windows.sizes, windows.strides, sides, windows.dilations)
+    elif switch("rf_use_consistent_same_padding"):
+        raw = windows.average(raw, padding)
+    else:  # Older behaviour versions do not count uneven padding either.
+        raw = windows.average(raw, padding) / windows.average(torch.ones_like(raw[:1, :1]), padding)
     result = like(source, raw.reshape(*shape, *raw.shape[2:]), (*rest, *out_dims))
     return result.copy_masked(0, dims=out_dims) if use_mask and mode == "max" else result, out_dims
 
@@ -185,7 +190,7 @@ def window(
     out_spatial_dim: Dim | None = None,
     use_mask: bool | None = None,
 ) -> tuple[Tensor, Dim]:
-    """For each frame the ones around it, along `window_dim`. By default they are centred, with one more on the right."""
+    """For each frame the ones around it, along `window_dim`. By default an odd one out is on the right."""
     place, size = source.get_axis_from_description(spatial_dim), window_dim.get_dim_value()
     (dim,) = make_conv_out_spatial_dims([spatial_dim], filter_size=size, padding=padding, strides=stride)
     out_dim, raw = adopt(out_spatial_dim, dim), source.raw_tensor
@@ -195,9 +200,9 @@ def window(
         (right,) = per_axis(window_right, 1, default=size // 2)
         (left,) = per_axis(window_left, 1, default=size - 1 - right)
         if window_right is not None and left + right + 1 != size:
-            raise UserError(
-                f"window_left={left}, window_right={right} and the frame itself do not add up to {window_dim}."
-            )
+            raise UserError(f"window_left={left}, window_right={right} and the frame do not add up to {window_dim}.")
+        if left < size - 1 and behavior_version() >= 21:  # As in `pad`, the right side follows each sequence's end.
+            raw = masked(source, (spatial_dim,), pad_value or 0)
         raw = pad_axis(raw, place, left, size - 1 - left, pad_value or 0)
     raw = _frames(raw, place, size, stride, out_dim.get_dim_value()).movedim(-1, place + 1)
     return replaced(source, raw, place, out_dim, window_dim), out_dim

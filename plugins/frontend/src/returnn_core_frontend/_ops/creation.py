@@ -103,7 +103,7 @@ def num_elements_of_shape(dims: Axes, *, use_mask: bool = True, device: str | No
         return int(np.prod([dim.get_dim_value() for dim in listed]))
     mask = sequence_mask(listed, device=device or "cpu")
     order = union(listed, mask.dims)
-    return wrap(expanded(mask, order).sum(list(range(len(listed))), dtype=torch.int32), order[len(listed) :])
+    return wrap(expanded(mask, order).sum(list(range(len(listed)))), order[len(listed) :])
 
 
 def last_frame_position_of_dim(dim: Dim, *, device: str | None = None) -> Tensor:
@@ -120,7 +120,7 @@ def copy_to_device(x: Tensor, device: str | None = None) -> Tensor:
 
 def cast(tensor: Tensor, dtype: str) -> Tensor:
     raw = torch.as_tensor(tensor.raw_tensor).to(torch_dtype(dtype))
-    return wrap(raw, tensor.dims, tensor.sparse_dim, tensor.feature_dim)
+    return wrap(raw, tensor.dims, tensor.sparse_dim if "int" in str(dtype) else None, tensor.feature_dim)
 
 
 def set_sparse_dim(source: Tensor, sparse_dim: Dim | None) -> Tensor:

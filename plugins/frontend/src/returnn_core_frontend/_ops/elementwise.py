@@ -116,7 +116,7 @@ def _broadcast(operation: Callable[..., Any], *operands: Any) -> Tensor:
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if not tensors:
         return _broadcast(operation, convert_to_tensor(operands[0]), *operands[1:])
-    dims = union(max((t.dims for t in tensors), key=len), *(t.dims for t in tensors))
+    dims = union(max(tensors, key=lambda t: len(t.dims)).dims, *(t.dims for t in tensors))
     raw = operation(*(aligned(x, dims) for x in operands))
     has_labels = raw.dtype is not torch.bool and not raw.is_floating_point()
     sparse_dim = next((t.sparse_dim for t in tensors if t.sparse_dim and has_labels), None)

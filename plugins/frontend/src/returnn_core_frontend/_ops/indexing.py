@@ -26,6 +26,7 @@ from returnn_core_frontend._ops.common import (
 )
 from returnn_core_frontend._ops.creation import convert_to_tensor, range_over_dim
 from returnn_core_frontend._ops.elementwise import clip_by_value, where
+from returnn_core_frontend._ops.shapes import split_dims
 from returnn_core_frontend._switches import switch
 
 __all__ = ["gather", "one_hot", "reverse_sequence", "scatter", "slice", "sparse_to_dense"]
@@ -69,7 +70,7 @@ def _clipped(indices: Tensor, axis: Dim) -> Tensor:
     return clip_by_value(clip_by_value(indices, None, last), 0)
 
 
-def slice(
+def slice(  # noqa: A001
     source: Tensor,
     *,
     axis: Dim,
@@ -78,7 +79,7 @@ def slice(
     step: int | None = None,
     size: Any = None,
     out_dim: Dim | None = None,
-) -> tuple[Tensor, Dim]:  # noqa: A001
+) -> tuple[Tensor, Dim]:
     """Bounds may be Tensors, and `size` may be a Dim. A negative bound counts from each sequence's end."""
     if not isinstance(step, int | None) or (step or 1) < 0:
         raise UserError(
@@ -144,31 +145,35 @@ def scatter(
     indices_dim: Axes,
     mode: str = "sum",
     fill_value: Any = None,
-    out_dim: Dim | None = None,
+    out_dim: Axes | None = None,
     use_mask: bool | None = None,
 ) -> Tensor:
     """Accumulates the items along `indices_dim` at the positions that `indices` names. The rest get `fill_value`."""
     out_dim, dims = out_dim or indices.sparse_dim, as_dims(indices_dim)
     if out_dim is None:
         raise UserError(f"scatter needs out_dim, as the indices {indices} have no sparse dim.")
+    if not isinstance(out_dim, Dim):  # The indices count row-major over these dims.
+        flat = Dim(math.prod(dim.get_dim_value() for dim in out_dim), name="flat")
+        options: dict[str, Any] = {"mode": mode, "fill_value": fill_value, "use_mask": use_mask, "out_dim": flat}
+        return split_dims(scatter(source, indices=indices, indices_dim=dims, **options), axis=flat, dims=out_dim)
     accumulate, neutral = choose("scatter mode", mode, _SCATTER_MODES)
     rest, size = without(union(source.dims, indices.dims), dims), out_dim.get_dim_value()
     values = wrap(expanded(source, rest + dims, indices), rest + dims)
     raw, index = values.raw_tensor, expanded(indices, rest + dims, source).to(values.device, torch.int64)
     if math.isinf(neutral) and not raw.is_floating_point():
         neutral = extreme(raw, lowest=neutral < 0)
-    mask = None if use_mask is False else valid(values, dims)
-    if (
-        mask is not None
-        and fill_value is not None
-        and mode in ("sum", "max", "min")
-        and not switch("rf_scatter_use_fixed_masking")
-    ):
-        raw, index = raw.masked_fill(~mask, fill_value), index.masked_fill(~mask, 0)
+    fill_value = neutral if fill_value is None else fill_value
+    mask = (
+        valid(values, dims)
+        if switch("rf_use_mask", True if use_mask is None and mode == "logsumexp" else use_mask)
+        else None
+    )
+    if mask is not None and mode != "logsumexp" and not switch("rf_scatter_use_fixed_masking"):
+        raw, index = raw.masked_fill(~mask, fill_value), index.where(mask, index.clamp(0, size))
     elif mask is not None:
         raw, index = raw.masked_fill(~mask, 0), index.masked_fill(~mask, size)  # A spare position takes the padding.
     raw, index = raw.flatten(len(rest)), index.flatten(len(rest))
-    target = raw.new_full((*raw.shape[:-1], size + 1), neutral if fill_value is None else fill_value)
+    target = raw.new_full((*raw.shape[:-1], size + 1), fill_value)
     return like(source, accumulate(target, index, raw)[..., :size], (*rest, out_dim))
 
 

@@ -110,7 +110,10 @@ def pad(
     new_dims = []
     for number, (axis, amounts) in enumerate(zip(axes, padding, strict=True)):
         left, right = (Dim(amount) if isinstance(amount, Tensor) else amount for amount in amounts)
-        out_dim = adopt(out_dims[number] if out_dims else None, left + axis + right)
+        padded = left + axis + right
+        if not per_sequence and right and axis.need_masking():  # The old padding is then in the middle.
+            padded = sized_dim(padded.get_dim_value(), (), "padded")
+        out_dim = adopt(out_dims[number] if out_dims else None, padded)
         if mode == "constant":
             source = _pad_with(source, axis, left, right, out_dim, 0 if value is None else value, per_sequence)
         else:
@@ -119,6 +122,7 @@ def pad(
             positions = choose("padding mode", mode, _FOLDS)(
                 range_over_dim(out_dim, device=source.device) - offset, size
             )
+            positions.feature_dim = out_dim
             source = gather(source, indices=clip_by_value(positions, 0, axis.get_dim_value() - 1), axis=axis)
         new_dims.append(out_dim)
     return source, new_dims

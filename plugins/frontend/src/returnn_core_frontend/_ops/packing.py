@@ -66,6 +66,9 @@ def masked_scatter(
     if rest:
         fronts = _front_positions(chosen.flatten(len(rest)).sum(-1), padded_size(in_dim, source))
         items = items.index_select(0, fronts.to(items.device))
+    elif len(items) < len(places):  # The source has no items for what the mask names in the padding.
+        valid_only = mask & sequence_mask(dims, device=chosen.device)
+        places = _positions(expanded(valid_only, dims, *given[:-1])).to(items.device)
     if len(items) < len(places):
         raise UserError(f"The mask has {len(places)} positions to fill, but {source} has only {len(items)} items.")
     if backup is None:

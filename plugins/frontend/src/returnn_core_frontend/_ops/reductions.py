@@ -62,7 +62,7 @@ def _reduce(
     return like(source, raw, tuple([dim for place, dim in enumerate(source.dims) if place not in axes]))
 
 
-def _count(source: Tensor, axis: Axes, use_mask: bool) -> Any:
+def _count(source: Tensor, axis: Axes, use_mask: bool) -> int | Tensor:
     """How many items each reduction covers: a number, or a Tensor where there is padding."""
     dims, shape = as_dims(axis), source.raw_tensor.shape
     axes = [source.get_axis_from_description(dim) for dim in dims]
@@ -97,7 +97,7 @@ def reduce_mean(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
     count = _count(source, axis, use_mask)
     if isinstance(count, int) and source.raw_tensor.is_floating_point():
         return _reduce(source, axis, False, torch.mean, 0)
-    return reduce_sum(source, axis=axis, use_mask=use_mask) / count
+    return _reduce(source, axis, use_mask, torch.sum, 0) / count
 
 
 def reduce_logmeanexp(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
@@ -178,15 +178,14 @@ def cumsum(source: Tensor, *, spatial_dim: Dim) -> Tensor:
 
 def moments(x: Tensor, axis: Axes, *, use_mask: bool = True, correction: Any = 0) -> tuple[Tensor, Tensor]:
     """The mean and the variance."""
-    dtype = x.dtype
-    if dtype in ("float16", "bfloat16") and switch("rf_moments_float32"):
+    if x.dtype in ("float16", "bfloat16") and switch("rf_moments_float32"):
         x = cast(x, "float32")
     mean = reduce_mean(x, axis=axis, use_mask=use_mask or not switch("rf_moments_use_fixed_masking"))
     variance = reduce_mean(square(x - mean), axis=axis, use_mask=use_mask)
     if isinstance(correction, Tensor) or correction:
         count = _count(x, axis, use_mask)
         variance = variance * (count / (count - correction))
-    return (mean, variance) if x.dtype == dtype else (cast(mean, dtype), cast(variance, dtype))
+    return mean, variance
 
 
 def normalize(a: Tensor, *, axis: Axes, epsilon: float = 1e-6) -> Tensor:
@@ -212,7 +211,12 @@ def top_k(
         indices.append(wrap(flat % size, (*rest, k_dim), dim))
         flat = flat // size
     indices.append(wrap(flat, (*rest, k_dim), dims[0]))
-    return like(source, values, (*rest, k_dim)), indices[0] if isinstance(axis, Dim) else indices[::-1], k_dim
+    feature_dim = k_dim if source.feature_dim in dims else source.feature_dim
+    return (
+        wrap(values, (*rest, k_dim), None, feature_dim),
+        indices[0] if isinstance(axis, Dim) else indices[::-1],
+        k_dim,
+    )
 
 
 def sort(source: Tensor, *, axis: Dim, descending: bool = False, stable: bool = True) -> tuple[Tensor, Tensor, Dim]:

@@ -47,11 +47,18 @@ def dropout(
     raw = source.raw_tensor
     if rate == 0:
         return source
-    if axis is None or axis is False or rate == 1:
-        return like(source, F.dropout(raw, rate), source.dims)
-    varying = [source.get_axis_from_description(dim) for dim in as_dims(axis)]
-    shape = [size if place in varying else 1 for place, size in enumerate(raw.shape)]
-    return like(source, raw * raw.new_empty(shape).bernoulli_(1 - rate).div_(1 - rate), source.dims)
+    shape = raw.shape
+    if axis is not None and axis is not False:
+        varying = [source.get_axis_from_description(dim) for dim in as_dims(axis)]
+        shape = [size if place in varying else 1 for place, size in enumerate(shape)]
+    return like(source, drop(raw, rate, shape), source.dims)
+
+
+def drop(raw: Any, rate: float, shape: Sequence[int]) -> Any:
+    """Dropout on a raw tensor, with a mask of that shape. torch's own is fused only on accelerators."""
+    if rate == 1 or (shape == raw.shape and not raw.is_cpu):
+        return F.dropout(raw, rate)
+    return raw * torch.rand(shape, device=raw.device).ge_(rate).div_(1 - rate).to(raw.dtype)
 
 
 def weight_dropout(module: "Module", param_name: str, *, drop_prob: float) -> "Module":

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from returnn_core import Dim, Tensor, UserError
+from returnn_core.kit import behavior_version
 from returnn_core_frontend._ops.common import (
     adopt,
     expanded,
@@ -72,12 +73,12 @@ def replace_dim_v2(
     growth = adopt(out_dim, in_dim).get_dim_value() if lacks_sizes(out_dim) else out_dim.get_dim_value()
     growth -= raw.shape[place]
     if (growth > 0 and not allow_expand) or (growth < 0 and not allow_shrink):
-        raise UserError(
-            f"{in_dim} and {out_dim} differ in size by {growth}, which allow_expand and allow_shrink forbid."
-        )
+        raise UserError(f"{in_dim} and {out_dim} differ by {growth}. Pass allow_expand or allow_shrink.")
     if growth > 0:
         has_lengths = in_dim.need_masking() and set(in_dim.get_size_tensor().dims) <= source.dims_set
-        raw = pad_axis(masked(source, (in_dim,), 0) if has_lengths else raw, place, 0, growth)
+        raw = pad_axis(
+            masked(source, (in_dim,), 0) if has_lengths and behavior_version() >= 21 else raw, place, 0, growth
+        )
     return replaced(source, raw.narrow(place, 0, out_dim.get_dim_value()), place, out_dim)
 
 

@@ -185,7 +185,7 @@ class TransformerDecoder(Module):
         self.input_embedding_proj = Linear(embed_dim, dim, with_bias=False) if embed_dim else None
         self.pos_enc = positional_encoder(pos_enc, embed_dim or dim)
         if input_embedding_scale is None:
-            input_embedding_scale = dim.get_dim_value() ** 0.5 if is_recent else 1.0
+            input_embedding_scale = dim.get_dim_value() ** 0.5 if is_recent or not input_embedding else 1.0
         self.input_embedding_scale = input_embedding_scale
         self.input_dropout = (dropout if is_recent else 0.0) if input_dropout is None else input_dropout
         options = {
@@ -230,9 +230,8 @@ class TransformerDecoder(Module):
         output_only_last_frame: bool = False,
     ) -> tuple[Tensor, State]:
         """The logits and the next state. With `single_step_dim` the source is one label per sequence."""
-        position, x = state["pos"], source
-        if self.input_embedding is not None:
-            x = self.input_embedding(x) * self.input_embedding_scale
+        position = state["pos"]
+        x = (source if self.input_embedding is None else self.input_embedding(source)) * self.input_embedding_scale
         if self.pos_enc is not None:
             x = x + self.pos_enc(spatial_dim=spatial_dim, offset=position)
         x = regularisation.dropout(x, self.input_dropout)

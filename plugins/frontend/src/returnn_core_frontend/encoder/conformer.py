@@ -21,7 +21,7 @@ from returnn_core_frontend._ops.elementwise import relu, swish
 from returnn_core_frontend._ops.shapes import expand_dim, gating, merge_dims
 from returnn_core_frontend._switches import switch
 from returnn_core_frontend.attention import RelPosSelfAttention
-from returnn_core_frontend.decoder.transformer import FeedForward, attention_options, positional_encoder
+from returnn_core_frontend.decoder.transformer import FeedForward, attention_options, make_norm, positional_encoder
 from returnn_core_frontend.encoder.base import ISeqDownsamplingEncoder
 
 __all__ = [
@@ -43,11 +43,6 @@ class ConformerPositionwiseFeedForward(FeedForward):
 def make_ff(*, out_dim: Dim | int, ff: Any, ff_dim: Any, ff_activation: Any, dropout: float) -> Any:
     ff = ff if is_given(ff) else ConformerPositionwiseFeedForward
     return build_own(ff, out_dim=as_dim(out_dim, "model"), ff_dim=ff_dim, activation=ff_activation, dropout=dropout)
-
-
-def make_norm(norm: Any, out_dim: Dim) -> Any:
-    """Not an alias of the decoder's, as `build_dict` tells the two apart."""
-    return build_own(norm, out_dim)
 
 
 class ConformerConvBlock(Module):

@@ -1,0 +1,92 @@
+import copy
+import importlib
+import pickle
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import returnn_core_frontend as rf
+from returnn_core import Dim, UserError
+from returnn_core_frontend.bridge import pt_module_to_rf_module, rf_module_to_pt_module
+from support import ROOT
+
+B, F = Dim(3, name="batch"), Dim(4, name="feature")
+
+
+def test_parameters_follow_what_torch_does_to_them():
+    model, x = rf.Sequential(rf.Linear(F, F), rf.BatchNorm(F)), rf.random_normal([B, F], dtype="float64")
+    view = model.to_torch_module().double()
+    assert {parameter.dtype for parameter in model.parameters()} == {"float64"}
+    assert not torch.func.functional_call(view, {"0.weight": torch.zeros(4, 4).double()}, x).raw_tensor.any()
+    view.load_state_dict({name: raw + 1 for name, raw in view.state_dict().items()}, assign=True)
+    assert model[1].running_variance.raw_tensor.tolist() == [2.0] * 4
+    for duplicate in (copy.deepcopy(view), pickle.loads(pickle.dumps(view))):
+        own = rf.convert_to_tensor(x.raw_tensor, dims=[B, duplicate.rf_module[0].in_dim])
+        torch.testing.assert_close(duplicate(own).raw_tensor, model(x).raw_tensor)
+        assert duplicate.float().rf_module[0].weight.dtype != model[0].weight.dtype
+
+
+def test_torch_modules_and_rf_modules_nest_in_each_other():
+    inner = rf.Module()
+    inner.plain, inner.wrapped = torch.nn.Linear(2, 2, bias=False), pt_module_to_rf_module(torch.nn.PReLU())
+    inner.train = rf.Parameter([F])
+    outer = torch.nn.ModuleDict({"inner": rf_module_to_pt_module(inner)}).eval()
+    assert list(outer.state_dict()) == ["inner.train", "inner.plain.weight", "inner.wrapped.weight"]
+    inner.wrapped.weight.assign(2.0)
+    assert outer.state_dict()["inner.wrapped.weight"] == 2 and not inner.plain.training
+
+
+def test_perturbed_weights_change_only_in_training_and_still_learn():
+    rf.set_random_seed(1)
+    linear = rf.Linear(F, F)
+    weight = linear.weight
+    rf.weight_noise(linear, "weight", std=0.1)
+    rf.weight_dropout(linear, "weight", drop_prob=0.5)
+    assert linear.weight is weight
+    rf.init_train_step_run_ctx()
+    read = linear.weight.raw_tensor
+    read.sum().backward()
+    assert set(weight.raw_tensor.grad.flatten().tolist()) == {0, 2}
+    assert not (read == 2 * weight.raw_tensor).any()
+
+
+@pytest.mark.parametrize("broadcast", [False, True])
+def test_attention_dropout_shares_its_mask_only_if_asked(broadcast):
+    rf.set_random_seed(1)
+    rf.init_train_step_run_ctx()
+    keys, options = Dim(500), {"att_dropout": 0.5, "att_dropout_broadcast": broadcast}
+    out = rf.dot_attention(rf.ones([B, F]), rf.ones([keys, F]), rf.ones([keys]), key_dim=F, axis=keys, **options)
+    assert len(set(out.raw_tensor.round(decimals=4).tolist())) == (1 if broadcast else 3)
+    assert out.raw_tensor.tolist() == pytest.approx([1] * 3, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: rf.Linear(Dim(4, name="other"), F)(rf.zeros([F])), r"Dim\(feature:4\).*Dim\(other:4\)"),
+        (lambda: rf.matmul(rf.zeros([B]), rf.zeros([F]), reduce=F), r"Dim\(batch:3\).*Dim\(feature:4\)"),
+        (lambda: rf.build_from_dict({"class": "rf.Lineal"}), "'rf.Lineal' was not found"),
+        (lambda: rf.pack_padded(rf.zeros([B]), dims=[B], enforce_sorted=True), "enforce_sorted"),
+    ],
+)
+def test_mistakes_are_explained(call, message):
+    with pytest.raises(UserError, match=message):
+        call()
+
+
+def test_every_public_name_is_documented_and_survives_build_dict():
+    documented = set(re.findall(r"\w+", (ROOT / "docs" / "frontend.md").read_text()))
+    for path in ("", ".audio", ".bridge", ".init", ".nested", ".encoder.conformer", ".decoder.transformer"):
+        module = importlib.import_module(rf.__name__ + path)
+        assert set(module.__all__) - documented == set()
+        for member in (getattr(module, name) for name in module.__all__):
+            if not isinstance(member, type):
+                assert rf.build_from_dict(rf.build_dict(member)) is member
+
+
+def test_the_plugin_loads_without_torch():
+    code = "import sys, returnn_core_frontend.plugin; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
