@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Generator
 from contextlib import closing
+from itertools import islice
 
 import attrs
 
@@ -26,16 +27,18 @@ def iter_batches(
     keys: Collection[str] | None = None,
     start: Cursor | None = None,
     threads: int | None = None,
+    share: tuple[int, int] = (0, 1),
 ) -> Generator[Batch, None, None]:
     """The epoch's padded batches with the data of `keys` (default: all), read ahead. Close it to stop early.
 
     All keys count towards the limits, asked for or not. `start` is the `end` of an earlier batch.
+    With `share=(i, n)`, only every n-th batch comes, from the i-th on. The others are not read if they can be planned.
     """
     if batching.drop_last_batch:
         every = iter_batches(
             epoch, attrs.evolve(batching, drop_last_batch=False), keys=keys, start=start, threads=threads
         )
-        yield from _all_but_last(every, epoch)
+        yield from _share_of(_all_but_last(every, epoch), share)
         return
     streams = epoch.dataset.streams
     keys, start = list(streams if keys is None else keys), start or Cursor()
@@ -49,10 +52,18 @@ def iter_batches(
             lengths = epoch.lengths()
             if length_filter.keys | frame_limits.keys() <= lengths.keys():
                 most, readers = seq_count_limit(max_seqs), epoch.threads(threads)
-                yield from planned_batches(epoch, lengths, length_filter, frame_limits, most, keys, start, readers)
+                yield from planned_batches(
+                    epoch, lengths, length_filter, frame_limits, most, keys, start, readers, share
+                )
                 return
         batches = StreamedBatches(epoch, batching, timed_keys, keys).batches(start, threads)
+        batches = _share_of(batches, share)
         yield from in_background(batches, _BATCHES_AHEAD) if threads else batches
+
+
+def _share_of(batches: Generator[Batch, None, None], share: tuple[int, int]) -> Generator[Batch, None, None]:
+    with closing(batches):
+        yield from islice(batches, share[0], None, share[1])
 
 
 def _all_but_last(batches: Generator[Batch, None, None], epoch: Epoch) -> Generator[Batch, None, None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing
+from itertools import islice
 
 import numpy as np
 
@@ -45,6 +46,7 @@ def planned_batches(
     keys: Collection[str],
     start: Cursor,
     threads: int,
+    share: tuple[int, int],
 ) -> Generator[Batch, None, None]:
     def read(positions: Indices) -> tuple[Batch | None, list[BadSequenceError]]:
         errors: list[BadSequenceError] = []
@@ -63,7 +65,7 @@ def planned_batches(
     length_filter.report(epoch, whole_epoch=True)
     plan = plan_batches(kept[np.searchsorted(kept, start.position) :], lengths, frame_limits, max_seqs)
     budget = SkipBudget(epoch)
-    with closing(epoch.read_ahead(read, plan, threads)) as results:
+    with closing(epoch.read_ahead(read, islice(plan, share[0], None, share[1]), threads)) as results:
         for batch, errors in results:
             budget.spend(errors)
             if batch is not None:

@@ -52,6 +52,11 @@ class Dataset(ABC):
         counts = [self.options.partition_epoch, *(member.epochs_per_pass for member in self.members)]
         return None if None in counts else max(filter(None, counts))
 
+    @property
+    def divides_by_rank(self) -> bool:
+        """Whether it or a member gives each rank other data by itself, as files are with `distrib_shard_files`."""
+        return any(member.divides_by_rank for member in self.members)
+
     def epoch(
         self, number: int, *, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | Indices | None = None
     ) -> Epoch:

@@ -49,6 +49,7 @@ class DistributeFilesDataset(Dataset):
         file_cache_opts: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(shard_over_ranks(options, distrib_shard_files))
+        self._divides_by_rank = self.options.ranks != options.ranks
         options.refuse(
             *("unique_seq_tags", "seq_order_seq_lens_file", "epoch_wise_filter"),
             remedy="Put it into the dict that get_sub_epoch_dataset returns.",
@@ -85,6 +86,10 @@ class DistributeFilesDataset(Dataset):
     def skip_bad_seqs(self) -> int:
         return max(self.options.skip_bad_seqs, self._skip_bad_seqs)
 
+    @property
+    def divides_by_rank(self) -> bool:
+        return self._divides_by_rank
+
     def plan(self, number: int) -> Epoch:
         paths = [path for entry in self._share(number) for path in paths_in(entry)]
         shown = ", ".join(path.partition("?")[0] if "://" in path else path for path in paths)  # Queries hold tokens.
@@ -99,6 +104,7 @@ class DistributeFilesDataset(Dataset):
         with holding_for_trial(self._cache), self._open(for_trial(self._dict([entry])), "trial") as trial:
             self.streams, self._skip_bad_seqs = dict(trial.streams), trial.skip_bad_seqs
             self._target_keys = list(trial.target_keys)
+            self._divides_by_rank |= trial.divides_by_rank
 
     def _share(self, number: int) -> list[Any]:
         options, count = self.options, len(self._entries)

@@ -44,6 +44,7 @@ class _Description(NamedTuple):
     has_sort_lengths: bool
     skip_bad_seqs: int
     epochs_per_pass: int | None
+    divides_by_rank: bool
 
 
 class MultiProcDataset(Dataset):
@@ -75,6 +76,7 @@ class MultiProcDataset(Dataset):
         description: _Description = self._copies[0].call(_describe)
         self.streams, self._skip_bad_seqs = description.streams, description.skip_bad_seqs
         self._target_keys, self._epochs_per_pass = description.target_keys, description.epochs_per_pass
+        self._divides_by_rank = description.divides_by_rank
         if description.corpus_size is not None:
             ask = partial(self._pool.call_any, self._copies)
             lengths = partial(ask, attrgetter("corpus.sort_lengths")) if description.has_sort_lengths else None
@@ -91,6 +93,10 @@ class MultiProcDataset(Dataset):
     @property
     def epochs_per_pass(self) -> int | None:
         return self._epochs_per_pass
+
+    @property
+    def divides_by_rank(self) -> bool:
+        return self._divides_by_rank
 
     def plan(self, number: int) -> Epoch:
         return self._in_turn(number, [{}] * len(self._copies)) if self._dedicated else self._shared(number)
@@ -191,7 +197,13 @@ def _describe(dataset: Dataset) -> _Description:
     corpus = dataset.corpus
     size, can_sort = (None, False) if corpus is None else (len(corpus), corpus.has_sort_lengths)
     return _Description(
-        streams, list(dataset.target_keys), size, can_sort, dataset.skip_bad_seqs, dataset.epochs_per_pass
+        streams,
+        list(dataset.target_keys),
+        size,
+        can_sort,
+        dataset.skip_bad_seqs,
+        dataset.epochs_per_pass,
+        dataset.divides_by_rank,
     )
 
 
