@@ -17,7 +17,7 @@ from returnn_core._data.opening import dataset_dict
 from returnn_core._data.options import COMMON_OPTIONS, ORDER_OPTIONS, DatasetOptions, Ranks
 from returnn_core._data.ordering import Ordering
 from returnn_core._data.packed_strings import PackedStrings
-from returnn_core._data.prefetch import in_background, ordered_map
+from returnn_core._data.prefetch import data_threads, in_background, ordered_map
 from returnn_core._data.source import Array, Indices
 from returnn_core._data.source_dataset import SourceDataset
 from returnn_core._errors import check_options, error_context, examples, suggest, try_each
@@ -73,6 +73,7 @@ __all__ = [
     "command_parser",
     "count_repeats",
     "current_run_context",
+    "data_threads",
     "dataset_dict",
     "decode_text",
     "error_context",

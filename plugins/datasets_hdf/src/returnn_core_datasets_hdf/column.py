@@ -66,8 +66,11 @@ class Column:
             padded: Array = kept.take(self._offsets[indices][:, None] + steps, axis=0, mode="clip")
             padded[steps >= lengths[:, None]] = 0
             return padded
-        padded, ends = np.zeros((len(indices), longest, *self._row_shapes[0]), self._dtype), lengths.tolist()
+        # Zeroing the padding alone spares a pass over the whole batch, which is too large for the CPU's cache.
+        padded, ends = np.empty((len(indices), longest, *self._row_shapes[0]), self._dtype), lengths.tolist()
         self._read_each(indices, tags, lambda n, _: padded[n, : ends[n]])
+        for row, end in zip(padded, ends, strict=True):
+            row[end:] = 0
         return padded
 
     def release(self) -> None:

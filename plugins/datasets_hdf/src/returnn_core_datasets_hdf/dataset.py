@@ -1,6 +1,5 @@
 """HDFDataset: sequences stored one after another in HDF5 files."""
 
-import io
 import os
 from collections.abc import Collection, Iterable, Mapping
 
@@ -9,10 +8,10 @@ import numpy as np
 from returnn_core import EpochContext, Seq, Stream, UserError
 from returnn_core.kit import Array, Batch, FilePath, Indices, PackedStrings, cf, pad, suggest
 from returnn_core_datasets_hdf.column import Column, join
-from returnn_core_datasets_hdf.handles import H5_ERRORS, KnownFile, LoadLock, descriptors, open_arrays, open_hdf
+from returnn_core_datasets_hdf.handles import LoadLock, descriptors, open_arrays
 from returnn_core_datasets_hdf.joining import joint_streams, read_layouts
 from returnn_core_datasets_hdf.layout import INPUTS
-from returnn_core_datasets_hdf.strings import terminated_blocks
+from returnn_core_datasets_hdf.tags import read_tags
 from returnn_core_datasets_hdf.window import odd_window, stack_frames, widened
 
 
@@ -35,7 +34,7 @@ class HDFDataset:
         if self._window > 1 and layouts:
             self.streams["data"] = widened(self.streams.get("data"), self._window)
         self.target_keys = [key for key in self.streams if layouts[0].keys[key].name != INPUTS]
-        self._files = [layout.file for layout in layouts]
+        self._files, self._counts = [layout.file for layout in layouts], [layout.count for layout in layouts]
         self._columns = {key: Column(key, layouts) for key in self.streams}
         # The first column of each file's length table, which may be that of a dropped key.
         first_keys = {next(iter(layout.keys)) for layout in layouts}
@@ -53,7 +52,7 @@ class HDFDataset:
         if self._tags is None:
             with self._lock():
                 if self._tags is None:
-                    self._tags = _read_tags(self._files)
+                    self._tags = read_tags(self._files, self._counts)
         return self._tags
 
     def lengths(self) -> Mapping[str, Array]:
@@ -111,15 +110,3 @@ def _paths(files: Iterable[FilePath] | FilePath) -> list[FilePath]:
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise UserError(f"The option 'files' is {files!r:.200}. Give a list of one or more HDF file names.")
     return paths
-
-
-def _read_tags(files: Iterable[KnownFile]) -> PackedStrings:
-    joined = io.BytesIO()  # Grows in place and hands over its buffer, where joining blocks would need twice the memory.
-    for file in files:
-        file.check_unchanged()
-        try:
-            with open_hdf(file.path) as root:
-                joined.writelines(terminated_blocks(root["seqTags"]))
-        except H5_ERRORS as error:
-            raise UserError(f"{file.path}: cannot read 'seqTags' ({error}). Copy or write the file again.") from None
-    return PackedStrings(joined.getvalue())

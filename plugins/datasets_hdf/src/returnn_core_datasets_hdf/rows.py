@@ -9,7 +9,7 @@ from returnn_core_datasets_hdf.direct import DirectReader, chunk_grid, direct_re
 from returnn_core_datasets_hdf.handles import KnownFile, LoadLock, descriptors, open_arrays
 
 # Listing millions of chunks takes seconds, which a first batch or a short look at the data should not wait for.
-_CHUNKS_LISTED_PER_READ = 256
+_CHUNKS_LISTED_PER_READ = 1024
 _BLOCK_BYTES = 1 << 22
 _BLOCK_ROWS = 1 << 16  # HDF5 needs kilobytes for each chunk of a read, and a chunk may be a single row.
 

@@ -13,10 +13,10 @@ NO_LABELS = ["dummy-label"]
 _BLOCK = 1 << 14
 
 
-def terminated_blocks(array: h5py.Dataset) -> Iterator[bytes]:
-    """The strings of an array as UTF-8, each up to its first NUL and followed by one."""
-    for first in range(0, len(array), _BLOCK):
-        strings = array[first : first + _BLOCK].ravel().tolist()
+def terminated_blocks(array: h5py.Dataset, start: int, stop: int) -> Iterator[bytes]:
+    """These strings of an array as UTF-8, each up to its first NUL and followed by one."""
+    for first in range(start, stop, _BLOCK):
+        strings = array[first : min(first + _BLOCK, stop)].ravel().tolist()
         block = b"\0".join(strings) + b"\0"
         if block.count(0) != len(strings):
             block = b"".join(string.partition(b"\0")[0] + b"\0" for string in strings)
@@ -32,7 +32,7 @@ def terminated_blocks(array: h5py.Dataset) -> Iterator[bytes]:
 
 
 def read_strings(array: h5py.Dataset) -> list[str]:
-    return b"".join(terminated_blocks(array)).decode().split("\0")[:-1]
+    return b"".join(terminated_blocks(array, 0, len(array))).decode().split("\0")[:-1]
 
 
 def encode(strings: Iterable[object], what: str) -> list[bytes]:
