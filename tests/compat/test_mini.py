@@ -190,6 +190,22 @@ def test_a_run_stopped_within_an_epoch_ends_as_an_unbroken_one(tmp_path):
     assert scores() == expected[1]
 
 
+def test_a_dataset_class_of_the_config_feeds_the_dialect_from_workers():
+    workers = """
+        from returnn.datasets import DatasetSeq
+        from returnn.datasets.cached2 import CachedDataset2
+
+        class Counting(CachedDataset2):
+            def _collect_single_seq(self, seq_idx):
+                if seq_idx < max_seqs + 1:
+                    return DatasetSeq(seq_idx, np.ones((1, 2), "float32"), seq_tag=f"{self.epoch}-{seq_idx}")
+
+        dev = None
+        train = {"class": "MultiProcDataset", "dataset": {"class": Counting}, "num_workers": 2, "buffer_size": 1}
+    """
+    assert run(workers, recording("data['seq_tag']")) == [["1-0", "1-1"], ["1-2"], ["2-0", "2-1"], ["2-2"]]
+
+
 def test_checkpoints_in_the_forks_format_resume(tmp_path):
     no_dropout = "get_model = lambda **_: nn.Sequential(nn.Linear(2, 4), nn.Linear(4, 1))"
     run(no_dropout)

@@ -89,6 +89,23 @@ def test_they_work_inside_each_wrapper(spec):
     assert indices({"class": "VariableDataset", "get_dataset": lambda **_: spec}) == everything
 
 
+def test_flaws_that_returnn_never_noticed_do_no_harm():
+    class Sloppy(Bare):
+        def __init__(self):
+            super().__init__()
+            self.num_outputs = {"data": (40, 2), "classes": (3, 2)}
+
+        def get_all_tags(self):
+            return self.tags_that_were_never_set
+
+        def finish_epoch(self):
+            pass
+
+    with open_dataset({"class": Sloppy}) as dataset:
+        assert (dataset.streams["data"].shape, dataset.streams["classes"].shape, dataset.corpus) == ((2,), (), None)
+        assert [seq.tag for seq in dataset.epoch(1)] == TAGS
+
+
 def test_a_classes_own_estimate_weights_a_mix():
     class Estimated(Bare):
         _estimated_num_seqs = 7

@@ -128,8 +128,15 @@ class CachedDataset2(Dataset):
         return array.shape[-1] if array.ndim > 1 else None, array.ndim
 
     def _describe_stream(self, key: str) -> Stream:
-        array = self._example_arrays().get(key)
-        return attrs.evolve(super()._describe_stream(key), has_time=array is None or array.ndim > 0)
+        """The arrays win over `num_outputs`, which RETURNN's torch engine never compared with them."""
+        stream, array = super()._describe_stream(key), self._example_arrays().get(key)
+        if array is None:
+            return stream
+        actual = array.shape[1:]
+        if len(actual) != len(stream.shape) or (actual and stream.shape[-1] not in (None, actual[-1])):
+            shape = (*[None] * (len(actual) - 1), *actual[-1:])
+            stream = Stream(stream.dtype, shape, sparse=not actual and array.dtype.kind in "iu")
+        return attrs.evolve(stream, has_time=array.ndim > 0)
 
 
 def dtype_name(array: Array) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 import returnn_core
 from returnn_core import Seq, Stream, UserError
-from returnn_core.kit import COMMON_OPTIONS, Corpus, DatasetOptions, Epoch, Indices, check_options, error_context
+from returnn_core.kit import COMMON_OPTIONS, Corpus, DatasetOptions, Epoch, Indices, check_options, error_context, log
 from returnn_core_compat.classic.base import Dataset
 from returnn_core_compat.classic.options import DEFAULTS, NEUTRAL, building_for
 
@@ -45,7 +45,7 @@ class ClassicDataset(returnn_core.Dataset):
             if free:
                 _IN_USE.discard(id(lent))
             else:
-                lent.finish_epoch(free_resources=True)
+                _free(lent)
 
     @cached_property
     def streams(self) -> Mapping[str, Stream]:  # type: ignore[override]
@@ -62,7 +62,9 @@ class ClassicDataset(returnn_core.Dataset):
     def corpus(self) -> Corpus | None:  # type: ignore[override]
         try:
             tags = list(self.classic.get_all_tags())
-        except NotImplementedError:
+        except Exception as error:  # A plain training never needs the tags, so the method may never have worked.
+            if not isinstance(error, NotImplementedError):
+                log.warning("Dataset %r has no list of tags, as get_all_tags raises %r.", self.name, error)
             return None
         return Corpus(len(tags), lambda: tags)
 
@@ -89,7 +91,7 @@ class ClassicDataset(returnn_core.Dataset):
         try:
             if self._owned:
                 self._owned = False
-                self.classic.finish_epoch(free_resources=True)
+                _free(self.classic)
         finally:
             super().close()
 
@@ -164,6 +166,10 @@ class _ClassicEpoch(Epoch):
 def _tag(classic: Dataset, position: int) -> str:
     classic.load_seqs(position, position + 1)
     return str(classic.get_tag(position))
+
+
+def _free(classic: Dataset) -> None:
+    classic.finish_epoch(**({"free_resources": True} if _takes(classic.finish_epoch, "free_resources") else {}))
 
 
 def _progress(classic: Dataset, position: int) -> float | None:
