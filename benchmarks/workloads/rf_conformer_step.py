@@ -54,6 +54,7 @@ def main(steps: int) -> None:
             input_spatial_dim=frame_dim,
             targets_spatial_dim=label_dim,
             blank_index=0,
+            use_native_op=False,  # torch's own kernel, so that nothing has to be compiled.
         )
         optimizer.zero_grad()
         loss.raw_tensor.sum().backward()

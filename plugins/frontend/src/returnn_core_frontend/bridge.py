@@ -42,11 +42,11 @@ class RFModuleAsPTModule(torch.nn.Module):
             elif isinstance(member, torch.nn.Module):
                 self._modules[name] = member
             elif isinstance(member, Parameter):
-                is_buffer = member.auxiliary and aux_params_as_buffers
-                if is_buffer or isinstance(raw[name], torch.nn.Parameter):
-                    (self._buffers if is_buffer else self._parameters)[name] = (
-                        raw[name].data if is_buffer else raw[name]
-                    )
+                is_buffer = (member.auxiliary and aux_params_as_buffers) or name in self._non_persistent_buffers_set
+                if is_buffer:
+                    self._buffers[name] = raw[name].data if isinstance(raw[name], torch.nn.Parameter) else raw[name]
+                elif isinstance(raw[name], torch.nn.Parameter):
+                    self._parameters[name] = raw[name]
                 else:
                     self._parameters[name] = torch.nn.Parameter(raw[name], requires_grad=False)
                 member._live_in(self, name)
