@@ -1,11 +1,12 @@
 """The mode in which data is examined, not used: nothing is copied that can be read in place, and faults add up."""
 
 import math
+import operator
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from returnn_core._errors import BadSequenceError
+from returnn_core._errors import BadSequenceError, UserError, try_each
 
 _VARIABLE = "RETURNN_CORE_CHECKING"  # In the environment, so that worker processes follow. Holds the download limit.
 
@@ -31,6 +32,21 @@ def checking(on_bad_sequence: Callable[[str], None], download_limit: float = mat
 def is_checking() -> bool:
     """Whether a dataset should take the time to find all its faults."""
     return _VARIABLE in os.environ
+
+
+@contextmanager
+def also_checking(later: Callable[[], object]) -> Iterator[None]:
+    """If the block fails during a check, `later` is tried all the same, and the error names the faults of both."""
+    try:
+        yield
+    except UserError as error:
+        first = error
+
+        def fail() -> None:
+            raise first
+
+        steps: list[Callable[[], object]] = [fail, later] if is_checking() else [fail]
+        try_each(operator.call, steps)
 
 
 def download_limit() -> float:

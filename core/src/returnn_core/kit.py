@@ -1,11 +1,10 @@
 """Building blocks for plugins that go beyond a plain `Source`: wrappers, engines, caches and commands."""
 
 from returnn_core._batching.batch import Batch, Cursor, pad
-from returnn_core._batching.chunking import Chunking
 from returnn_core._batching.loader import iter_batches
 from returnn_core._batching.rules import Batching
 from returnn_core._callbacks import forward_compatible_kwargs
-from returnn_core._checking import DownloadLimitError, checking, is_checking
+from returnn_core._checking import DownloadLimitError, also_checking, checking, is_checking
 from returnn_core._cli.arguments import command_parser, parse_with_overrides
 from returnn_core._config.config import global_config_ctx, set_global_config
 from returnn_core._config.startup import load_config
@@ -47,7 +46,6 @@ __all__ = [
     "Batching",
     "Cache",
     "CharacterTargets",
-    "Chunking",
     "Corpus",
     "Cursor",
     "DatasetOptions",
@@ -65,6 +63,7 @@ __all__ = [
     "SourceDataset",
     "Utf8ByteTargets",
     "active_cache",
+    "also_checking",
     "atomic_file",
     "behavior_version",
     "cf",

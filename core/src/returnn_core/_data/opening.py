@@ -1,17 +1,20 @@
 """`open_dataset`: from any of the ways to describe a dataset to an open one."""
 
 import functools
+import os
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from inspect import signature
 from typing import Any
 
+from returnn_core._checking import also_checking
 from returnn_core._config.config import get_global_config
 from returnn_core._data.dataset import Dataset
 from returnn_core._data.options import COMMON_OPTIONS, DatasetOptions, Ranks
 from returnn_core._data.source_dataset import SourceDataset
 from returnn_core._errors import UserError, check_options, error_context, suggest
+from returnn_core._files.tag_files import read_tag_list
 from returnn_core._plugins.registry import get_registry
 
 # Any dataset dict may spell these out at their neutral value. Other values need a class that takes the option.
@@ -52,6 +55,8 @@ def dataset_dict(spec: Any) -> dict[str, Any] | Dataset:
         return dict(spec)
     if isinstance(spec, str):
         return dataset_dict(_from_text(spec.strip()))
+    if isinstance(spec, os.PathLike):
+        return {"class": "HDFDataset", "files": [spec]}
     if callable(spec):
         return dataset_dict(spec())
     if spec is None or isinstance(spec, list | tuple | int | float):
@@ -93,7 +98,9 @@ def _build(spec: Mapping[str, Any], defaults: Mapping[str, Any], ranks: Ranks) -
         check_options(functools.partial(factory, options), own, what, also=COMMON_OPTIONS)
         return _construct(factory, options, **own)
     check_options(factory, own, what, also=COMMON_OPTIONS)
-    return _construct(SourceDataset, options, source=_checked_source(factory(**own)))
+    with also_checking(lambda: options.seq_list_filter_file and read_tag_list(options.seq_list_filter_file)):
+        source = factory(**own)
+    return _construct(SourceDataset, options, source=_checked_source(source))
 
 
 def _construct(cls: type[Dataset], options: DatasetOptions, /, **own: Any) -> Dataset:

@@ -15,6 +15,7 @@ from returnn_core.kit import (
     FilePath,
     Indices,
     PackedStrings,
+    also_checking,
     check_options,
     error_context,
     examples,
@@ -50,7 +51,8 @@ class OggZipDataset:
         fixed_random_subset_seed: int = 42,
     ) -> None:
         self._options = {name: value for name, value in locals().items() if name != "self"}
-        self._features, self._vocabulary = _audio_features(audio), _vocabulary(targets)
+        with also_checking(lambda: open_archives(locate(path, content_name, resolve_symlink_for_name), False)):
+            self._features, self._vocabulary = _audio_features(audio), _vocabulary(targets)
         self._process_text = text_processor(targets_post_process)
         self._name_is_prefix = zip_audio_files_have_name_as_prefix
         self._archives = open_archives(locate(path, content_name, resolve_symlink_for_name), use_cache_manager)
@@ -178,11 +180,13 @@ def _listed(tags: Sequence[str], segment_file: FilePath) -> Indices:
     return entries
 
 
-def _random_subset(entries: Indices, size: Any, seed: int) -> Indices:
+def _random_subset(entries: Indices, size: Any, seed: Any) -> Indices:
     if not isinstance(size, numbers.Real) or not float(size) > 0 or (float(size) > 1 and float(size) % 1):
         raise UserError(f"fixed_random_subset is {size!r}. Use a count, or a fraction above 0 and up to 1.0.")
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
+        raise UserError(f"fixed_random_subset_seed is {seed!r}. Use a whole number that is 0 or more.")
     is_fraction = not isinstance(size, numbers.Integral) and float(size) <= 1
     count = int(len(entries) * float(size)) if is_fraction else int(float(size))
     if not count:
         raise UserError(f"fixed_random_subset={size} leaves none of the {len(entries)} sequences. Raise it.")
-    return entries[np.random.RandomState(seed).permutation(len(entries))[:count]]
+    return entries[np.random.RandomState(int(seed)).permutation(len(entries))[:count]]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from returnn_core import BadSequenceError, EpochContext, Seq, Stream, UserError, Vocabulary
-from returnn_core.kit import Array, FilePath, Indices, log, text_processor
+from returnn_core.kit import Array, FilePath, Indices, also_checking, log, text_processor
 from returnn_core_datasets_text.encoding import open_vocabulary, random_states
 from returnn_core_datasets_text.orthography import Orthography
 from returnn_core_datasets_text.text_corpus import Paths, TextCorpus
@@ -16,6 +16,8 @@ _CHECKED_AT_ONCE = 1 << 14
 
 
 class LmDataset:
+    target_keys = ("data",)
+
     def __init__(
         self,
         corpus_file: Paths | Callable[[], Paths],
@@ -60,7 +62,8 @@ class LmDataset:
             )
             if word_end_symbol or seq_end_symbol not in (None, "", "[END]"):
                 log.warning("LmDataset adds no end symbols with orth_vocab. For one, set the vocabulary's seq_postfix.")
-            self.vocab = open_vocabulary(orth_vocab, "orth_vocab")
+            with also_checking(lambda: TextCorpus(corpus_file, seq_list_file, "", skip_empty_lines, False)):
+                self.vocab = open_vocabulary(orth_vocab, "orth_vocab")
         else:
             self.vocab = Orthography(
                 orth_symbols_file or orth_symbols_map_file or "",

@@ -34,4 +34,5 @@ def print_table(rows: Sequence[Sequence[object]], left: Collection[int] = (), in
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "" if count == 1 else "es" if noun == "batch" else "s"
+    return f"{count:,} {noun}{ending}"

@@ -83,13 +83,13 @@ def _print_report(report: Mapping[str, Any]) -> None:
 
 def _print_dataset(name: str, dataset: Mapping[str, Any]) -> None:
     about = "about " if dataset["estimated"] else ""
-    facts = {
-        "{:,} sequences stored": dataset["seqs_stored"],
-        "{:,} epochs to a pass": dataset["epochs_per_pass"] if dataset["epochs_per_pass"] != 1 else None,
-        "{:,} sequences per epoch": dataset["seqs_per_epoch"],
-        about + "{:,} batches per epoch": dataset["batches_per_epoch"],
-    }
-    known = ", ".join(form.format(value) for form, value in facts.items() if value is not None)
+    facts = [
+        ("{} stored", dataset["seqs_stored"], "sequence"),
+        ("{} to a pass", dataset["epochs_per_pass"] if dataset["epochs_per_pass"] != 1 else None, "epoch"),
+        ("{} per epoch", dataset["seqs_per_epoch"], "sequence"),
+        (about + "{} per epoch", dataset["batches_per_epoch"], "batch"),
+    ]
+    known = ", ".join(form.format(counted(count, noun)) for form, count, noun in facts if count is not None)
     print(printable(f"{name}: {known or 'size unknown'}"))
     rows = [["key", "type", "min", "median", "mean", "max", "padding"]]
     for key, own in dataset["keys"].items():

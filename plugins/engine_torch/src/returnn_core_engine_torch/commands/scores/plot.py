@@ -14,7 +14,7 @@ from returnn_core_engine_torch.commands.scores.runs import Run, effective_rate
 
 _FORMATS = ("png", "svg", "pdf")
 _STYLES = ("-", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))  # Dashes are for the training set.
-_MOST_MARKED = 30  # Beyond this many epochs, dots would hide the line.
+_MOST_MARKED = 10  # Beyond this many epochs, dots would hide the line.
 _LONGEST_NAME = 60
 
 
@@ -102,6 +102,9 @@ def _choose_scale(axes: Any) -> None:
     lowest, highest = axes.dataLim.intervaly
     if 0 < 10 * lowest < highest:
         axes.set_yscale("log")
+        axes.yaxis.get_major_locator().set_params(subs=(1, 2, 5) if highest < 1000 * lowest else (1,))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
 
 
 def _add_legend(figure: Any, entries: Sequence[tuple[str, Any]]) -> None:
