@@ -1,8 +1,10 @@
 """The metadata of all sequences of a dataset, in storage order, loaded when first needed."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -108,6 +110,18 @@ class Corpus:
     def _check_count(self, count: int, what: str) -> None:
         if count != len(self):
             raise ValueError(f"The dataset has {len(self)} sequences, but gave {count} {what}.")
+
+
+def loosen(corpus: Corpus, dataset: object) -> None:
+    """Let the corpus stop keeping its dataset alive. In a cycle, both would wait for a rare full garbage collection."""
+
+    def weak(load: Any) -> Any:
+        if getattr(load, "__self__", None) is not dataset:
+            return load
+        function, owner = load.__func__, weakref.proxy(dataset)
+        return lambda: function(owner)
+
+    corpus._load_tags, corpus._load_sort_lengths = weak(corpus._load_tags), weak(corpus._load_sort_lengths)
 
 
 def _hashes(tags: Sequence[str]) -> NDArray[np.int64]:

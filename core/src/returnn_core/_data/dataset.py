@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from returnn_core._data.corpus import Corpus
+from returnn_core._data.corpus import Corpus, loosen
 from returnn_core._data.epoch import Epoch
 from returnn_core._data.options import DatasetOptions
 from returnn_core._data.source import Indices, Stream
@@ -98,6 +98,8 @@ class Dataset(ABC):
 
     def close(self) -> None:
         self.resources.close()
+        if self.corpus is not None:
+            loosen(self.corpus, self)
 
     def __enter__(self) -> Self:
         return self

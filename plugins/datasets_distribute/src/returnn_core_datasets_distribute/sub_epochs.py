@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from returnn_core import Dataset, UserError
-from returnn_core.kit import Corpus, Epoch, IndexedEpoch, Ordering, log
+from returnn_core import UserError
+from returnn_core.kit import Epoch, IndexedEpoch, log
 from returnn_core_datasets_distribute.holding import NotNowError
 
 # Opens the sub-dataset of an epoch and plans it. The event is given when that is done ahead, and asks to give up.
@@ -90,23 +90,12 @@ class _SubEpoch:
                 return
             epoch, self._epoch = self._epoch, None
         epoch.dataset.close()
-        _break_cycles(epoch.dataset)
 
     def retire(self) -> None:
         """Close it now, or when its last user leaves."""
         self.enter()
         self._retired.set()
         self.leave()
-
-
-def _break_cycles(dataset: Dataset) -> None:
-    """A corpus refers back to its dataset. Left to the garbage collector, dozens of old indexes would pile up."""
-    for name, value in list(vars(dataset).items()):
-        if isinstance(value, Corpus | Ordering):
-            delattr(dataset, name)
-    for member in dataset.members:
-        if member.name.startswith(f"{dataset.name}."):  # Any other may be an object that the user still needs.
-            _break_cycles(member)
 
 
 def _retire(sub_epochs: Iterable[_SubEpoch]) -> None:
