@@ -187,3 +187,8 @@ def test_descriptions_come_from_the_members_and_unmentioned_ones_stay_closed(cap
 def test_mistakes_are_refused_on_opening(spec, message):
     with pytest.raises(UserError, match=message):
         open_dataset(spec)
+
+
+def test_a_repeated_tag_is_an_error_even_if_both_members_list_the_same_tags():
+    with pytest.raises(UserError, match="stored more than once: 'a'"):
+        tags_of(meta(table(["a", "b", "a"]), table(["a", "b", "a"])))

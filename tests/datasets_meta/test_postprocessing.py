@@ -164,7 +164,6 @@ KEEPS = {"map_seq_stream_preserves_num_seqs": True}
         ({}, "exactly one"),
         ({"map_seq": unchanged, "map_seq_stream": unchanged}, "exactly one"),
         ({"map_seq": unchanged, "seq_ordering": "random"}, "'seq_ordering'"),
-        ({"map_seq": unchanged, "partition_epoch": 2}, "'partition_epoch'"),
         ({"map_seq": lambda seq, epoch, seq_idx, rng: seq}, r"\*\*kwargs"),
         ({"map_seq": lambda seq, **_: None}, "has to give a TensorDict"),
         ({"map_seq": giving(lambda *_, **__: [[1]])}, r"'data' of 's0' as int32 with the shape \(1, 1\)"),

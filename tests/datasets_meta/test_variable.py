@@ -1,7 +1,10 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
-from datasets_meta.helpers import checked, meta, names, of_kind, table, tags_of, variable
+from datasets_meta.helpers import checked, concat, meta, names, of_kind, post, table, tags_of, unchanged, variable
 from returnn_core import UserError, open_dataset
 
 
@@ -51,7 +54,6 @@ def test_always_same_tags_lets_it_lead_a_join_and_is_checked():
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        (variable(lambda **_: table(2), partition_epoch=2), "'partition_epoch'"),
         (variable(table(2)), "has to be a function"),
         (variable(lambda **_: None), "Expected a dataset"),
         (variable(lambda epoch, **_: table(2, dtype=f"int{16 * epoch}")), "epoch 2 has the dtype int32 for 'data'"),
@@ -60,3 +62,29 @@ def test_always_same_tags_lets_it_lead_a_join_and_is_checked():
 def test_mistakes_are_named(spec, message):
     with pytest.raises(UserError, match=message):
         tags_of(spec, 2)
+
+
+def test_the_datasets_of_past_epochs_are_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        with open_dataset(variable(lambda epoch, **_: meta(table(epoch), table(9), seq_ordering="sorted"))) as dataset:
+            assert len(dataset.epoch(2)) == 2
+            past = [weakref.ref(each) for each in (dataset.members[0], *dataset.members[0].members)]
+            assert len(dataset.epoch(3)) == 3
+            assert [reference() for reference in past] == [None] * 3
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("spec", "option"),
+    [
+        (variable(lambda **_: table(4)), "partition_epoch"),
+        (variable(lambda **_: table(4)), "fixed_random_seed"),
+        (post(table(4), map_seq=unchanged), "partition_epoch"),
+        (concat(table(4)), "fixed_random_seed"),
+    ],
+)
+def test_an_option_that_a_wrapper_leaves_to_its_member_gets_a_warning(spec, option, caplog):
+    assert tags_of(spec | {option: 2}) == names(4)
+    assert f"ignores {option}" in caplog.text

@@ -9,7 +9,7 @@ import numpy as np
 
 from returnn_core import Dataset, UserError
 from returnn_core.kit import Corpus, DatasetOptions, Epoch, Indices, PackedStrings, try_each
-from returnn_core_datasets_meta.members import cut_epoch, open_leader, stream_difference
+from returnn_core_datasets_meta.members import cut_epoch, open_leader, stream_difference, warn_of_idle_options
 from returnn_core_datasets_meta.mixed import Schedule, known_sizes, mix
 from returnn_core_datasets_meta.taking_turns import TurnStream, earliest
 
@@ -18,10 +18,10 @@ class ConcatDataset(Dataset):
     def __init__(self, options: DatasetOptions, *, datasets: Sequence[Any]) -> None:
         super().__init__(options)
         options.refuse(
-            *("seq_ordering", "seq_list_filter_file", "unique_seq_tags", "seq_order_seq_lens_file"),
-            *("epoch_wise_filter", "fixed_random_seed"),
+            *("seq_ordering", "seq_list_filter_file", "unique_seq_tags", "epoch_wise_filter"),
             remedy="Set it on the members, or use a CombinedDataset.",
         )
+        warn_of_idle_options(self, "fixed_random_seed", "seq_order_seq_lens_file", where="on the members")
         if not isinstance(datasets, list | tuple) or not datasets:
             raise UserError(f"datasets is {datasets!r:.80}. Give a list of one or more datasets.")
         first, *others = try_each(lambda n: open_leader(self, datasets[n], str(n)), range(len(datasets)))

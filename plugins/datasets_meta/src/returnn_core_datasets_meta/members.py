@@ -58,6 +58,12 @@ def warn_of_ignored_order(dataset: Dataset, deciding: Dataset, *also: str) -> No
         )
 
 
+def warn_of_idle_options(wrapper: Dataset, *names: str, where: str) -> None:
+    """RETURNN ignores these options without a word, so configs that work have them."""
+    if ignored := " and ".join(wrapper.options.changed(*names)):
+        log.warning("Dataset %r ignores %s. Set it %s.", wrapper.name, ignored, where)
+
+
 def cut_epoch(options: DatasetOptions, size: int, number: int) -> Indices:
     """The positions that `partition_epoch` and `repeat_epoch` take from `size` sequences that are sharded already."""
     plain = DatasetOptions(partition_epoch=options.partition_epoch, repeat_epoch=options.repeat_epoch)

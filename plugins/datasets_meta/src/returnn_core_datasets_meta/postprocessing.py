@@ -10,7 +10,7 @@ from returnn_core import Dataset, UserError
 from returnn_core.kit import ORDER_OPTIONS, DatasetOptions, Epoch, IndexedEpoch, Indices, forward_compatible_kwargs
 from returnn_core_datasets_meta.mapped_epochs import MapEach, MappedEpoch, MappedStream
 from returnn_core_datasets_meta.mapping import Mapper
-from returnn_core_datasets_meta.members import checked_count, open_leader
+from returnn_core_datasets_meta.members import checked_count, open_leader, warn_of_idle_options
 from returnn_core_datasets_meta.rewritten_stream import RewrittenStream
 from returnn_core_datasets_meta.tensor_dicts import Converter, output_streams
 from returnn_core_datasets_meta.workers.pool import Pool, at_once
@@ -32,7 +32,8 @@ class PostprocessingDataset(Dataset):
         buf_size: int = 1,
     ) -> None:
         super().__init__(options)
-        options.refuse(*ORDER_OPTIONS, remedy="Set it on the dataset inside.")
+        options.refuse("seq_ordering", remedy="Set it on the dataset inside.")
+        warn_of_idle_options(self, *ORDER_OPTIONS, where="on the dataset inside")
         if (map_seq is None) == (map_seq_stream is None):
             raise UserError("Give exactly one of map_seq and map_seq_stream.")
         self._rewrites = map_seq is None

@@ -40,7 +40,9 @@ class TagMap:
     def _found(self) -> Indices | None:
         """The corpus index of each row, -1 if there is not exactly one. None if there is nothing to translate."""
         corpus, wanted = self.member.corpus, self.wanted
-        if corpus is None or corpus is wanted or (len(corpus) == len(wanted) and corpus.tags == wanted.tags):
+        if corpus is None or corpus is wanted:
+            return None
+        if len(corpus) == len(wanted) and corpus.tags == wanted.tags and not corpus.repeats:
             return None
         found = corpus.lookup(wanted.tags)
         if corpus.repeats:

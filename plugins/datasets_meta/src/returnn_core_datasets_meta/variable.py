@@ -17,7 +17,7 @@ from returnn_core.kit import (
     dataset_dict,
     forward_compatible_kwargs,
 )
-from returnn_core_datasets_meta.members import check_shard, checked_count, stream_difference
+from returnn_core_datasets_meta.members import check_shard, checked_count, stream_difference, warn_of_idle_options
 
 
 @attrs.define(eq=False)
@@ -37,7 +37,7 @@ class VariableDataset(Dataset):
         always_same_tags: bool = False,
     ) -> None:
         super().__init__(options)
-        options.refuse(*ORDER_OPTIONS, "fixed_random_seed", remedy="Put it into the dict that get_dataset returns.")
+        warn_of_idle_options(self, *ORDER_OPTIONS, "fixed_random_seed", where="in the dict that get_dataset returns")
         if not callable(get_dataset):
             raise UserError("get_dataset has to be a function `f(*, epoch, **kwargs)` that returns a dataset dict.")
         self._get_dataset = get_dataset
