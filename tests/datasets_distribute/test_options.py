@@ -3,10 +3,13 @@ import json
 from collections import namedtuple
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from datasets_distribute.helpers import all_tags, distribute, lines, streamed_lines, tags, write_files
 from returnn_core import CachedFile, Stream, UserError, open_dataset
+from returnn_core_datasets_audio import OggZipWriter
+from returnn_core_datasets_hdf import SimpleHDFWriter
 
 FORMS = {
     "list.txt": lambda files: "# comment\n\n" + "".join(f"  {file} \n" for file in files),
@@ -134,3 +137,32 @@ def test_urls_need_a_cache_that_tells_sizes(monkeypatch, cache, message):
     monkeypatch.setattr("returnn_core_datasets_distribute.dataset.active_cache", lambda: cache)
     with pytest.raises(UserError, match=message):
         open_dataset(distribute(["nonesuch://bucket/a.hdf"]))
+
+
+def test_the_first_entry_decides_the_keys_and_labels(tmp_path, caplog):
+    ids = np.zeros((1, 2), "int32")
+    for name, extra in (("a", None), ("b", {"more": ids})):
+        with SimpleHDFWriter(tmp_path / name, 2, labels=[name, "z"], ndim=1) as writer:
+            writer.insert_batch(ids, [2], [name], extra)
+
+    def hdf(files):
+        return {"class": "HDFDataset", "files": files, "seq_ordering": "default"}
+
+    with open_dataset(distribute([tmp_path / "a", tmp_path / "b"], hdf, partition_epoch=2)) as dataset:
+        assert [(seq.tag, list(seq.data)) for seq in dataset.epoch(2)] == [("b", ["data"])]
+        assert dataset.streams["data"].labels == ["a", "z"]
+    assert "the additional key 'more'" in caplog.text and "other labels for 'data'" in caplog.text
+
+
+def test_a_segment_file_need_not_match_the_first_entry(tmp_path):
+    for name in "ab":
+        with OggZipWriter(tmp_path / f"{name}.zip") as writer:
+            writer.add_text(name, "text")
+    (tmp_path / "segments").write_text("b\n")
+
+    def archives(files):
+        options = {"audio": None, "targets": None, "segment_file": tmp_path / "segments"}
+        return {"class": "OggZipDataset", "path": files, "seq_ordering": "default", **options}
+
+    with open_dataset(distribute([tmp_path / "a.zip", tmp_path / "b.zip"], archives)) as dataset:
+        assert tags(dataset.epoch(1)) == ["b"]

@@ -7,6 +7,7 @@ from returnn_core import Dataset, Stream, UserError
 from returnn_core.kit import dataset_dict
 
 _ORDER_KEYS = {"seq_ordering", "seq_order_control_dataset", "map_seq_stream"}
+_IDLE_IN_TRIAL = ("use_cache_manager", "seq_list_filter_file", "segment_file", "fixed_random_subset")
 
 
 def checked_dict(returned: Any) -> dict[str, Any]:
@@ -43,19 +44,25 @@ def for_trial(node: Any) -> Any:
     if type(node) is list:
         return [for_trial(item) for item in node]
     if type(node) is dict:
-        idle = ("use_cache_manager", "seq_list_filter_file") if "class" in node else ()
+        idle = _IDLE_IN_TRIAL if "class" in node else ()
         return {key: for_trial(value) for key, value in node.items() if key not in idle}
     return node
 
 
 def stream_difference(streams: Mapping[str, Stream], expected: Mapping[str, Stream]) -> str | None:
-    if streams.keys() != expected.keys():
+    """What keeps `streams` from standing in for `expected`, if anything."""
+    if not streams.keys() >= expected.keys():
         return f"the data keys are {sorted(streams)}, not {sorted(expected)}"
-    for key, stream in streams.items():
+    for key in expected:
         for field in ("dtype", "shape", "sparse", "dim", "has_time"):
-            if (found := getattr(stream, field)) != (wanted := getattr(expected[key], field)):
+            if (found := getattr(streams[key], field)) != (wanted := getattr(expected[key], field)):
                 return f"the {field} of {key!r} is {found!r}, not {wanted!r}"
-        labels, wanted_labels = stream.labels, expected[key].labels
-        if labels is not None and wanted_labels is not None and list(labels) != list(wanted_labels):
-            return f"the labels of {key!r} differ"
     return None
+
+
+def ignored_differences(streams: Mapping[str, Stream], expected: Mapping[str, Stream]) -> Iterator[str]:
+    for key, stream in streams.items():
+        if key not in expected:
+            yield f"the additional key {key!r}"
+        elif stream.labels and (labels := expected[key].labels) and list(stream.labels) != list(labels):
+            yield f"other labels for {key!r}"

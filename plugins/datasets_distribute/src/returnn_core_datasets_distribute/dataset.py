@@ -24,7 +24,7 @@ from returnn_core.kit import (
     stage,
     try_each,
 )
-from returnn_core_datasets_distribute.checks import checked_dict, for_trial, stream_difference
+from returnn_core_datasets_distribute.checks import checked_dict, for_trial, ignored_differences, stream_difference
 from returnn_core_datasets_distribute.entries import entry_sizes, load_entries, paths_in
 from returnn_core_datasets_distribute.epochs import IndexedSubEpoch, Selection, StreamedSubEpoch
 from returnn_core_datasets_distribute.holding import holding_for_epoch, holding_for_trial
@@ -126,6 +126,10 @@ class DistributeFilesDataset(Dataset):
                     f"The files of epoch {number} ({examples(entries)}) do not match the first entry "
                     f"({self._entries[0]!r}): {difference}. Write all files with the same streams."
                 )
+            for extra in ignored_differences(dataset.streams, self.streams):
+                log.warning(
+                    "Dataset %r: ignoring %s in %s, as the first entry decides.", self.name, extra, examples(entries)
+                )
             epoch = self._selection.apply(dataset.epoch((number - 1) // self.options.partition_epoch + 1))
             unless_done.pop_all()
         return epoch
@@ -171,6 +175,8 @@ def _cache(options: Mapping[str, Any] | None) -> Cache | None:
     cache = active_cache()
     if not options:
         return cache
+    if not isinstance(options, Mapping):
+        raise UserError(f"file_cache_opts is {options!r}. Use a dict such as {{'max_size': '200GB'}}.")
     if cache is None:
         log.warning("The option file_cache_opts has no effect without %s", install_hint("cache"))
         return None

@@ -75,7 +75,7 @@ class IndexedSubEpoch(IndexedEpoch):
 
     def read(self, positions: Indices) -> list[Seq]:
         with self._sub_epochs.use(self.number) as epoch:
-            return _indexed(epoch).read(positions)
+            return [_with_keys_of(self.dataset, seq) for seq in _indexed(epoch).read(positions)]
 
     def tags(self, positions: Indices) -> list[str]:
         with self._sub_epochs.use(self.number) as epoch:
@@ -83,11 +83,17 @@ class IndexedSubEpoch(IndexedEpoch):
 
     def lengths(self) -> Mapping[str, Array]:
         with self._sub_epochs.use(self.number) as epoch:
-            return _indexed(epoch).lengths()
+            return {key: lengths for key, lengths in _indexed(epoch).lengths().items() if key in self.dataset.streams}
 
     def read_padded(self, positions: Indices, keys: Collection[str]) -> Batch:
         with self._sub_epochs.use(self.number) as epoch:
             return _indexed(epoch).read_padded(positions, keys)
+
+
+def _with_keys_of(dataset: Dataset, seq: Seq) -> Seq:
+    if seq.data.keys() <= dataset.streams.keys():
+        return seq
+    return attrs.evolve(seq, data={key: array for key, array in seq.data.items() if key in dataset.streams})
 
 
 def _indexed(epoch: Epoch) -> IndexedEpoch:
@@ -105,5 +111,5 @@ class StreamedSubEpoch(Epoch):
         return iter(self)
 
     def numbered(self, start: int = 0, threads: int | None = None) -> Generator[tuple[int, Seq], None, None]:
-        with self._sub_epochs.use(self.number) as epoch:
-            yield from epoch.numbered(start, threads)
+        with self._sub_epochs.use(self.number) as epoch, closing(epoch.numbered(start, threads)) as numbered:
+            yield from ((position, _with_keys_of(self.dataset, seq)) for position, seq in numbered)
