@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from core.helpers import Bare, Measured, dataset
 from returnn_core import Config, Seq, UserError
-from returnn_core.kit import Batching, Chunking, iter_batches, pad
+from returnn_core._batching.chunking import Chunking
+from returnn_core.kit import Batching, iter_batches, pad
 
 both_paths = pytest.mark.parametrize("cls", [Measured, Bare], ids=["planned", "streamed"])
 LENGTHS = st.lists(st.integers(0, 12), min_size=1, max_size=40)
@@ -126,6 +127,7 @@ def test_chunks(option, min_size, expected):
 
 
 def test_chunking_can_be_off_and_needs_equal_counts():
+    assert Chunking.parse((np.int64(4), np.int32(2))) == Chunking.parse("4:2")
     assert Chunking.parse("0") is Chunking.parse(None) is Chunking.parse(0) is None
     with pytest.raises(UserError, match=r"'seq-0' give different numbers of chunks: 3 of 'data'.*1 of 'classes'"):
         sizes(dataset([9]), chunking=Chunking.parse(4))

@@ -170,3 +170,13 @@ def test_an_imposed_order_bypasses_the_options():
 def test_bad_options_are_refused_on_opening(options, message):
     with pytest.raises(UserError, match=message):
         dataset(**{"lengths": [1, 2], **options})
+
+
+def test_numpy_integers_give_the_order_of_plain_ones():
+    def orders(whole):
+        options = {"partition_epoch": whole(2), "random_seed_offset": whole(3), "_num_shards": whole(2)}
+        limit = {(whole(1), whole(2)): {"max_mean_len": whole(9)}}
+        opened = dataset(range(1, 41), seq_ordering="random", epoch_wise_filter=limit, **options)
+        return [order(opened, whole(epoch)) for epoch in (1, 2, 3)]
+
+    assert orders(np.int32) == orders(int)

@@ -1,5 +1,6 @@
 """Cutting sequences into overlapping chunks."""
 
+import numbers
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -23,7 +24,7 @@ class Chunking:
         if isinstance(option, str):
             parts = [int(part) if part.strip().isdecimal() else part or None for part in option.split(":")]
         values = [value for part in parts for value in (part.values() if isinstance(part, Mapping) else [part])]
-        if len(parts) > 2 or not all(value is None or (isinstance(value, int) and value >= 0) for value in values):
+        if len(parts) > 2 or not all(v is None or (isinstance(v, numbers.Integral) and int(v) >= 0) for v in values):
             raise UserError(
                 f"Cannot use chunking = {option!r}. Write 'size:step', size, or (size, step), "
                 "with whole numbers or dicts from data key to whole numbers."

@@ -11,6 +11,7 @@ import numpy as np
 from returnn_core._data.source import Array, Indices
 from returnn_core._errors import UserError, suggest
 
+_EPOCH = numbers.Integral | None
 _FORM = "Write it as {(first_epoch, last_epoch): {'max_mean_len': length}}."
 
 
@@ -47,7 +48,7 @@ def parse_epoch_wise_filter(option: Any) -> list[MeanLengthLimit]:
         raise UserError(f"epoch_wise_filter is {option!r}. {_FORM}")
     limits = []
     for epochs, settings in (option or {}).items():
-        is_range = isinstance(epochs, tuple) and len(epochs) == 2 and all(isinstance(e, int | None) for e in epochs)
+        is_range = isinstance(epochs, tuple) and len(epochs) == 2 and all(isinstance(e, _EPOCH) for e in epochs)
         if not is_range or not isinstance(settings, Mapping):
             raise UserError(f"epoch_wise_filter has the entry {epochs!r}: {settings!r}. {_FORM}")
         for name in settings.keys() - {"max_mean_len"}:

@@ -91,8 +91,8 @@ class DatasetOptions:
     def seed(self, epoch: int, hold: int = 1) -> int:
         """The seed of `epoch`. It changes once every `hold` passes over the corpus."""
         if self.fixed_random_seed is not None:
-            return self.fixed_random_seed
-        return ((epoch - 1) // self.partition_epoch // hold + 1 + self.seed_offset) % 2**32
+            return int(self.fixed_random_seed) % 2**32
+        return ((int(epoch) - 1) // int(self.partition_epoch) // hold + 1 + int(self.seed_offset)) % 2**32
 
     def inherited(self) -> dict[str, Any]:
         """The defaults that a wrapper hands to its sub-datasets."""
