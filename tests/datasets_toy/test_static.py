@@ -67,3 +67,8 @@ def test_changing_a_sequence_does_not_change_the_next_epoch():
 def test_mistakes_are_named(options, message):
     with pytest.raises(UserError, match=message):
         open_dataset(static(**options))
+
+
+@pytest.mark.parametrize(("target_list", "targets"), [(None, ["classes"]), (["data"], ["data"]), ([], [])])
+def test_target_list_names_the_targets(target_list, targets):
+    assert open_dataset(static(target_list=target_list)).target_keys == targets

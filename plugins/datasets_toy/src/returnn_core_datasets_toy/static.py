@@ -13,7 +13,7 @@ class StaticDataset:
     def __init__(
         self,
         data: Sequence[Mapping[str, Any]],
-        target_list: Sequence[str] | None = None,  # Has no effect: every key is delivered.
+        target_list: Sequence[str] | None = None,
         input_dim: int | None = None,
         output_dim: int | Mapping[str, int | Sequence[int]] | None = None,
     ) -> None:
@@ -32,6 +32,7 @@ class StaticDataset:
                     f"data[{index}] has the keys {list(seq)}, but data[0] has {list(first)}. Make them alike."
                 )
         self.streams = {key: _describe(key, [seq[key] for seq in self._seqs], dims.get(key)) for key in first}
+        self.target_keys = [key for key in first if key != "data"] if target_list is None else list(target_list)
 
     def __len__(self) -> int:
         return len(self._seqs)
