@@ -38,7 +38,8 @@ def test_a_second_run_is_refused_until_the_first_is_killed(error_of):
     try:
         wait_until(Path("in-step").exists)
         assert f"process {first.pid} on " in error_of()
-        assert "Another run is writing learning_rates" in error_of("model = 'models/other'")
+        assert "writing the checkpoints in models" in error_of("model, learning_rate_file = 'models/other', None")
+        assert "Another run is writing learning_rates" in error_of("model = 'other/epoch'")
     finally:
         first.kill()
         first.join()

@@ -18,7 +18,7 @@ from returnn_core_engine_torch.evaluation import Evaluator
 from returnn_core_engine_torch.observers.interface import Pass, Step
 from returnn_core_engine_torch.optimization.optimizer import optimizer_options
 from returnn_core_engine_torch.optimization.updater import Updater
-from returnn_core_engine_torch.process.lock import output_lock
+from returnn_core_engine_torch.process.lock import checkpoint_lock, output_lock
 from returnn_core_engine_torch.process.stopping import Stopped
 from returnn_core_engine_torch.progress import Progress
 from returnn_core_engine_torch.randomness import epoch_seed, random_state, set_random_state
@@ -41,8 +41,10 @@ def run_training(config: Config, resources: ExitStack) -> None:
     store = Store(prefix) if (prefix := config.value("model", None)) else None
 
     if not config.is_true("dry_run"):
-        for output in filter(None, (prefix, history.path)):
-            resources.enter_context(output_lock(output))
+        if prefix:
+            resources.enter_context(checkpoint_lock(prefix))
+        if history.path:
+            resources.enter_context(output_lock(history.path))
         if store is not None:
             store.recover()
     if store is not None and config.value("start_epoch", "auto") == "auto" and is_trained(store, last_epoch):

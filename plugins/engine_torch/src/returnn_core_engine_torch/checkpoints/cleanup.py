@@ -10,7 +10,7 @@ from returnn_core.kit import check_options, examples, log
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.store import Store
 from returnn_core_engine_torch.checkpoints.unit import Unit
-from returnn_core_engine_torch.process.lock import output_lock
+from returnn_core_engine_torch.process.lock import checkpoint_lock
 from returnn_core_engine_torch.scores.score_file import Epochs, parse_epochs, read_epochs
 
 
@@ -75,7 +75,7 @@ def clean_up_after_asking(config: Config) -> None:
     """The task `cleanup_old_models`."""
     settings.required(config, "model", "the prefix of the checkpoints")
     store = Store(config.value("model", ""))
-    with output_lock(store.prefix):
+    with checkpoint_lock(store.prefix):
         models = store.models()
         needless = (Retention.from_config(config) or Retention()).needless(models, _stored_scores(config, models))
         if not needless:

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from returnn_core import UserError
 from returnn_core.kit import log
@@ -22,11 +22,22 @@ def _close_inherited() -> None:
 os.register_at_fork(after_in_child=_close_inherited)
 
 
+def checkpoint_lock(prefix: str) -> AbstractContextManager[None]:
+    """Covers the whole directory of the checkpoints, whatever their names."""
+    folder = os.path.dirname(prefix) or os.getcwd()
+    return _holding(os.path.join(folder, ".returnn-core.lock"), f"the checkpoints in {folder}")
+
+
+def output_lock(output: str) -> AbstractContextManager[None]:
+    folder, name = os.path.split(output)
+    return _holding(os.path.join(folder, f".{name}.lock"), output)
+
+
 @contextmanager
-def output_lock(output: str) -> Iterator[None]:
-    """Holds the hidden file `.<name>.lock` beside `output`, whose directory is created."""
-    folder, name = os.path.split(os.path.abspath(output))
-    path = os.path.join(folder, f".{name}.lock")
+def _holding(path: str, output: str) -> Iterator[None]:
+    """Holds the lock file `path`, whose directory is created."""
+    path = os.path.abspath(path)
+    folder = os.path.dirname(path)
     try:
         os.makedirs(folder, exist_ok=True)
         descriptor = _acquire(path, output)

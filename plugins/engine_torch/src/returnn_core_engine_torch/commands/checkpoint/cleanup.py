@@ -14,7 +14,7 @@ from returnn_core_engine_torch.commands.checkpoint.show import size_of
 from returnn_core_engine_torch.commands.checkpoint.target import SingleFile, Training
 from returnn_core_engine_torch.commands.checkpoint.verify import problems_of
 from returnn_core_engine_torch.commands.output import print_json
-from returnn_core_engine_torch.process.lock import output_lock
+from returnn_core_engine_torch.process.lock import checkpoint_lock
 from returnn_core_engine_torch.scores.score_file import Epochs, parse_epochs, read_epochs
 
 
@@ -22,7 +22,7 @@ def cleanup(target: Training | SingleFile, options: argparse.Namespace) -> int:
     if isinstance(target, SingleFile):
         raise UserError(f"{target.path} is one checkpoint. Name a config, a folder of checkpoints or their prefix.")
     retention = _retention(target, options)
-    with nullcontext() if options.dry_run else output_lock(target.store.prefix):
+    with nullcontext() if options.dry_run else checkpoint_lock(target.store.prefix):
         models = target.store.models()
         needs_scores = retention.keep_best_n and len(models) > max(retention.keep_last_n, retention.keep_best_n)
         needless = retention.needless(models, _scores(target, models, options.scores) if needs_scores else {})
