@@ -71,6 +71,25 @@ def test_a_damaged_manifest_is_noticed(damage):
     assert run(RECORD_MODEL) == [(1, 3)]
 
 
+@pytest.mark.parametrize(
+    ("replaced", "resumed"), [([".pt", ".opt.pt"], (2, 98)), ([".pt"], (1, 3)), ([".opt.pt"], (1, 3))]
+)
+def test_an_epoch_that_returnn_has_saved_again_outweighs_our_manifest(replaced, resumed):
+    run()
+    for path in (f"models/epoch.002{ending}" for ending in replaced):
+        content = torch.load(path) | {"step": 99, "returnn_version": "1.20261022.211313+git.a6e5adc"}
+        content.pop("returnn_core", None)
+        torch.save(content, path)
+    assert run(RECORD_MODEL, "task = 'eval'") == [(2, 98 if ".pt" in replaced else 7)]
+    assert run(RECORD_MODEL, "num_epochs = 3") == [resumed]
+
+
+def test_a_file_of_ours_that_was_saved_again_with_other_values_is_damage():
+    run()
+    torch.save(torch.load("models/epoch.002.pt") | {"step": 99}, "models/epoch.002.pt")
+    assert run(RECORD_MODEL) == [(1, 3)]
+
+
 def test_without_a_sound_checkpoint_training_stops_every_time(error_of):
     run()
     cut("models/epoch.001.pt"), cut("models/epoch.002.pt")

@@ -13,7 +13,7 @@ from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.cleanup import Retention, remove_units
 from returnn_core_engine_torch.checkpoints.origin import PARTIAL_FORMAT, PARTIAL_VERSION
 from returnn_core_engine_torch.checkpoints.store import Store
-from returnn_core_engine_torch.checkpoints.unit import MODEL, OPTIMIZER, PARTIAL, Unit
+from returnn_core_engine_torch.checkpoints.unit import MODEL, OPTIMIZER, PARTIAL, WRITER, Unit
 from returnn_core_engine_torch.optimization.updater import Updater
 from returnn_core_engine_torch.progress import Progress
 from returnn_core_engine_torch.runner import Runner
@@ -22,7 +22,7 @@ from returnn_core_engine_torch.scores.history import History
 
 @functools.cache
 def engine_version() -> str:
-    return f"returnn-core {metadata.version('returnn-core-engine-torch')}"
+    return f"{WRITER} {metadata.version('returnn-core-engine-torch')}"
 
 
 class Saver:

@@ -17,6 +17,8 @@ from returnn_core_engine_torch.checkpoints.manifest import DamagedError, Manifes
 
 MODEL, OPTIMIZER, PARTIAL = ".pt", ".opt.pt", ".partial"
 MANIFEST, PENDING, TEMPORARY = ".manifest.json", ".manifest.pending", ".tmp_write"
+WRITER = "returnn-core"  # With this begins the entry `returnn_version` in our files.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
 
 
 @attrs.frozen(order=True)
@@ -52,6 +54,8 @@ class Unit:
         """Raises DamagedError unless the unit is whole and sound."""
         for ending in self.parts:
             verify_file(self.stem, ending)
+        if self.has(MANIFEST) and len({_is_returnns(self.stem + ending) for ending in self.parts}) > 1:
+            raise DamagedError(f"RETURNN has replaced one of the two files of {self}, so they do not belong together.")
         return self.manifest()
 
     def save(self, writers: Mapping[str, Callable[[Any], None]], step: int, scores: str) -> None:
@@ -98,15 +102,25 @@ class Unit:
 
 
 def read_manifest(stem: str) -> Manifest | None:
+    """None also if RETURNN has since saved the same epoch: it leaves our manifest lying there."""
     with suppress(FileNotFoundError):
-        return Manifest.read(stem + MANIFEST)
+        if os.path.exists(stem + MANIFEST) and not _is_returnns(stem + MODEL):
+            return Manifest.read(stem + MANIFEST)
     return None
+
+
+def _is_returnns(path: str) -> bool:
+    """Whether the file's pickle is intact and names a version of RETURNN as its writer."""
+    with suppress(OSError, StopIteration, *_ZIP_ERRORS), zipfile.ZipFile(path) as archive:
+        pickled = archive.read(next(name for name in archive.namelist() if name.endswith("/data.pkl")))
+        return b"returnn_version" in pickled and WRITER.encode() not in pickled
+    return False
 
 
 def verify_file(stem: str, ending: str) -> None:
     """Against its manifest. A file without one, such as RETURNN's, is checked against the CRCs inside it."""
     path, manifest = stem + ending, read_manifest(stem)
-    if manifest is not None and ending in manifest.files:
+    if manifest is not None and ending in manifest.files and not _is_returnns(path):
         manifest.verify(path, ending)
         return
     if not os.path.exists(path):
@@ -118,7 +132,7 @@ def verify_file(stem: str, ending: str) -> None:
             with zipfile.ZipFile(file) as archive:
                 # torch can be told to leave the CRCs at 0.
                 sound = not any(member.CRC for member in archive.infolist()) or archive.testzip() is None
-        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError):
+        except _ZIP_ERRORS:
             sound = False
     if not sound:
         raise DamagedError(f"{path} is cut short, altered or no torch file.")
