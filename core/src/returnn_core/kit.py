@@ -26,6 +26,7 @@ from returnn_core._files.literal import parse_literal, read_literal
 from returnn_core._files.pickles import read_pickle
 from returnn_core._files.tag_files import read_tag_lengths, read_tag_list
 from returnn_core._files.text import FilePath, decode_text, read_bytes, read_text, require_file
+from returnn_core._importing import importing_much
 from returnn_core._logs import VERBOSITY_LEVELS, log, start_log
 from returnn_core._plugins.install_hints import install_hint
 from returnn_core._plugins.registry import get_registry
@@ -81,6 +82,7 @@ __all__ = [
     "get_registry",
     "global_config_ctx",
     "holding_files_with",
+    "importing_much",
     "in_background",
     "install_hint",
     "is_checking",

@@ -7,6 +7,7 @@ from returnn_core._config.config import Config
 from returnn_core._config.startup import load_config
 from returnn_core._config.typos import misspelt_keys
 from returnn_core._errors import UserError, suggest
+from returnn_core._importing import importing_much
 from returnn_core._logs import log, start_log
 from returnn_core._plugins.registry import get_registry
 
@@ -37,7 +38,8 @@ def main(arguments: list[str]) -> int | None:
     flags = [(key, text) for flag, key in _FLAG_KEYS.items() if (text := getattr(options, flag)) is not None]
 
     start_log()
-    config = load_config(files, flags + overrides)
+    with importing_much():
+        config = load_config(files, flags + overrides)
     start_log(config.list("log"), config.int("log_verbosity", 3) or 0)
     for key, known in misspelt_keys(config).items():
         log.warning("Nothing reads the config key %r. Did you mean %r?", key, known)

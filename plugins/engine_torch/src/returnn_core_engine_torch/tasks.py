@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from returnn_core import Config
+from returnn_core.kit import importing_much
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.process import supervisor
 from returnn_core_engine_torch.process.stopping import Stopped, exiting_on_signals
@@ -16,7 +17,8 @@ def train(config: Config) -> int:
         return supervisor.supervise(config)
     supervisor.follow_supervisor()
     with exiting_on_signals():  # Until the loop begins, there is nothing to save.
-        from returnn_core_engine_torch.training import run_training
+        with importing_much():
+            from returnn_core_engine_torch.training import run_training
 
         return _status(run_training, config)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from returnn_core import Config, UserError
-from returnn_core.kit import forward_compatible_kwargs, log
+from returnn_core.kit import forward_compatible_kwargs, importing_much, log
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.manifest import require_version
 from returnn_core_engine_torch.checkpoints.torch_files import plain_values
@@ -24,7 +24,8 @@ _ACCUMULATION, _INVALID_BUDGET = "accum_grad_multiple_step", "num_allowed_consec
 class Updater:
     def __init__(self, config: Config, runner: Runner, learning_rate: float) -> None:
         self._options, self._device = optimizer_options(config), runner.device
-        self.optimizer = build_optimizer(self._options, runner.model, learning_rate)
+        with importing_much():  # The first optimizer imports torch's compiler.
+            self.optimizer = build_optimizer(self._options, runner.model, learning_rate)
         self.learning_rate = learning_rate
         self.pending_batches = 0  # Their gradients wait for an update.
         self._model, self._scaler = runner.model, runner.precision.new_scaler()
