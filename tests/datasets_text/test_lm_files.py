@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from datasets_text.helpers import lm, texts
 from returnn_core import UserError, open_dataset
+from returnn_core_datasets_audio.commands.bliss_to_ogg_zip import main as bliss_to_ogg_zip
+from returnn_core_datasets_hdf import HDFDatasetWriter
 from returnn_core_datasets_text import lines as lines_module
 
 CLEAN = "ccc\n\nbb\né\na b\u2028c\na\n"
@@ -119,15 +121,14 @@ def test_parts_of_bliss_that_are_not_read_get_a_warning(write, caplog):
     path = write(
         "c.xml", "<corpus><include file='b.xml'/>\n<segment><orth>a <optional>b</optional></orth></segment></corpus>"
     )
-    assert texts(lm(path)) == [("line-0", "a")]
-    assert "line 1: <include> is not followed" in caplog.text and "line 2: the text of <orth>" in caplog.text
+    assert texts(lm(path)) == [("line-0", "a b")]
+    assert "line 1: <include> is not followed" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("c.xml", "\n<corpus>\n<segment><orth>a", "line 3: no element found"),
-        ("c.xml", "<corpus>\n<segment/></corpus>", "line 2: this segment has no <orth>"),
         ("c.xml", "<lexicon/>", "the root element is <lexicon>"),
         ("c.xml", "<!DOCTYPE corpus [<!ENTITY big 'text'>]><corpus/>", "the entity 'big' is not supported"),
         ("c.xml", "<corpus>" + "<subcorpus>" * 1000, "nested more than 100 deep"),
@@ -164,3 +165,25 @@ def test_a_file_that_changes_under_the_run_is_noticed(write):
         write("c.txt", "new\na\nb\n")
         with pytest.raises(UserError, match=r"c\.txt has changed"):
             list(dataset.epoch(1))
+
+
+def test_a_dump_stores_the_text_as_classes(write, tmp_path):
+    with HDFDatasetWriter(tmp_path / "lm.hdf") as writer:
+        writer.dump_from_dataset(lm(write("c.txt", "ab\n")))
+    with open_dataset(tmp_path / "lm.hdf") as dump:
+        assert [{key: ids.tolist() for key, ids in seq.data.items()} for seq in dump.epoch(1)] == [
+            {"classes": [97, 98]}
+        ]
+
+
+def test_the_converter_to_archives_reads_the_same_texts_from_bliss(write, tmp_path, caplog):
+    orths = ["<orth> a <noise>b</noise>\n c&amp;d </orth><orth>second</orth>", "<orth/>", ""]
+    segments = "".join(f"<segment start='0' end='1'>{orth}</segment>" for orth in orths)
+    path = write(
+        "c.xml", f"<corpus name='c'><subcorpus name='s'><recording name='r'>{segments}</recording></subcorpus></corpus>"
+    )
+    bliss_to_ogg_zip([str(path), "--output", str(tmp_path / "c.zip"), "--no_ogg"])
+    with open_dataset({"class": "OggZipDataset", "path": tmp_path / "c.zip", "audio": None, "targets": None}) as packed:
+        assert [str(seq.data["raw"]) for seq in packed.epoch(1)] == ["a b c&d", "", ""]
+    assert [text for _, text in texts(lm(path))] == ["a b c&d", "", ""]
+    assert caplog.text.count("no <orth>") == 2

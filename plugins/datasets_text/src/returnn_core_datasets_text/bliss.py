@@ -43,7 +43,7 @@ class _Reader:
         self._open_elements: list[str] = []
         self._texts: list[str] = []
         self._orth: list[str] | None = None  # The text of the current segment's first `orth`.
-        self._collecting = False
+        self._orth_depth: int | None = None  # While inside that element, how many enclose it.
         self._warned: set[str] = set()
         self._parser = expat.ParserCreate()
         self._parser.buffer_text = True
@@ -68,28 +68,26 @@ class _Reader:
             self._fail(f"the root element is <{element}>. Name a Bliss file, whose root is <corpus>.")
         if len(path) >= MAX_NESTING:
             self._fail(f"elements are nested more than {MAX_NESTING} deep. Is it the right file?")
-        if self._collecting:
-            self._warn_once("the text of <orth> is read only up to the first element inside it.")
-        elif element == "include":
+        if element == "include":
             self._warn_once("<include> is not followed. List that file in corpus_file.")
         if element == "segment":
             self._orth = None
-        self._collecting = element == "orth" and path[-1] == "segment" and self._orth is None
-        if self._collecting:
-            self._orth = []
+        if element == "orth" and path[-1] == "segment" and self._orth is None:
+            self._orth, self._orth_depth = [], len(path)
         path.append(element)
 
     def _characters(self, text: str) -> None:
-        if self._collecting and self._orth is not None:
+        if self._orth_depth is not None and self._orth is not None:
             self._orth.append(text)
 
     def _end(self, element: str) -> None:
         self._open_elements.pop()
-        self._collecting = False
+        if self._orth_depth == len(self._open_elements):
+            self._orth_depth = None
         if element == "segment":
             if self._orth is None:
-                self._fail("this segment has no <orth>. Add its text, or remove it.")
-            self._texts.append(" ".join("".join(self._orth).split()))
+                self._warn_once("this segment has no <orth>. It and any others like it get an empty text.")
+            self._texts.append(" ".join("".join(self._orth or ()).split()))
 
     def _refuse_entity(self, entity: str, *_: object) -> None:
         self._fail(f"the entity {entity!r} is not supported. Write out its text.")

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import attrs
 
 from returnn_core import UserError
-from returnn_core.kit import read_bytes
+from returnn_core.kit import examples, log, read_bytes
 
 MAX_NESTING = 50  # Of subcorpora and included files.
 
@@ -23,6 +23,7 @@ class Segment:
     start: Decimal  # Not floats, whose differences would change some sort lengths.
     end: Decimal  # May be infinite.
     track: int | None
+    has_orth: bool
 
 
 @attrs.frozen
@@ -45,7 +46,10 @@ class _Scope:
 
 def read_segments(path: str) -> list[Segment]:
     root = _parse(path)
-    return list(_in_corpus(root, _Scope(path).inside(root)))
+    segments = list(_in_corpus(root, _Scope(path).inside(root)))
+    if untranscribed := [segment.tag for segment in segments if not segment.has_orth]:
+        log.warning("%s: segments with no <orth> get an empty text: %s.", path, examples(untranscribed))
+    return segments
 
 
 def _parse(path: str) -> ElementTree.Element:
@@ -84,9 +88,10 @@ def _in_recording(recording: ElementTree.Element, scope: _Scope) -> Iterator[Seg
         track = segment.get("track", "").strip()
         if track and not track.isdecimal():
             raise UserError(f"{scope.file}, segment {tag!r}: the track is {track!r}. Count the channels from 0.")
-        text = " ".join(word for orth in segment.findall("orth")[:1] for word in "".join(orth.itertext()).split())
-        name = recording.attrib["name"].strip()
-        yield Segment(tag, text, scope.speaker_of(segment), name, audio, start, end, int(track) if track else None)
+        orth = segment.find("orth")
+        text = "" if orth is None else " ".join("".join(orth.itertext()).split())
+        name, channel = recording.attrib["name"].strip(), int(track) if track else None
+        yield Segment(tag, text, scope.speaker_of(segment), name, audio, start, end, channel, orth is not None)
 
 
 def _times(segment: ElementTree.Element, place: str) -> tuple[Decimal, Decimal]:
