@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from datasets_hdf.helpers import FRAMES, LENGTHS, SEQS, contents, make_file, open_files, streams, values, with_classes
-from returnn_core import Stream, UserError
+from returnn_core import Stream, UserError, open_dataset
 from returnn_core.kit import Batching, iter_batches
 from returnn_core_datasets_hdf import HDFDataset
 
@@ -101,7 +101,10 @@ def test_times_are_no_key_but_can_be_asked_for(tmp_path):
 
 
 def test_the_cache_size_changes_nothing(tmp_path):
-    assert values(make_file(tmp_path / "a.hdf"), cache_byte_size=-1, partition_epoch=2) == SEQS[:2]
+    assert values(make_file(tmp_path / "a.hdf"), cache_byte_size=-1) == SEQS
+    assert values(tmp_path / "a.hdf", cache_byte_size=0, partition_epoch=2) == SEQS[:2]
+    with pytest.raises(UserError, match="cache_byte_size=-1 does not go with partition_epoch=2"):
+        values(tmp_path / "a.hdf", cache_byte_size=-1, partition_epoch=2)
 
 
 def test_the_cache_manager_supplies_the_file(tmp_path, monkeypatch):
@@ -110,3 +113,9 @@ def test_the_cache_manager_supplies_the_file(tmp_path, monkeypatch):
     (tmp_path / "cf").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert values(make_file(tmp_path / "a.hdf"), use_cache_manager=True) == values(copy) != SEQS
+
+
+def test_a_path_object_stands_for_an_hdf_dataset(tmp_path):
+    make_file(tmp_path / "a.hdf")
+    with open_dataset(tmp_path / "a.hdf") as dataset:
+        assert [len(seq.data["data"]) for seq in dataset.epoch(1)] == list(LENGTHS)

@@ -1,12 +1,17 @@
 """What this distribution offers."""
 
 from returnn_core import hookimpl
-from returnn_core.hookspecs import Command
+from returnn_core.hookspecs import Command, Rewriter
 
 
 @hookimpl
 def offer_datasets() -> dict[str, str]:
     return {"HDFDataset": "returnn_core_datasets_hdf.dataset:HDFDataset"}
+
+
+@hookimpl
+def offer_dataset_rewriters() -> dict[str, Rewriter]:
+    return {"hdf_cache_size": Rewriter("returnn_core_datasets_hdf.cache_size:check_cache_size")}
 
 
 @hookimpl
