@@ -134,7 +134,10 @@ class Vocabulary:
             log.warning("A vocabulary has both labels and vocab_file, so %s is not read.", vocab_file)
         if isinstance(labels, Mapping):
             return check_ids(dict(labels), "labels")
-        listed = list(labels() if callable(labels) else labels)
+        labels = labels() if callable(labels) else labels
+        if not isinstance(labels, Iterable):
+            raise UserError(f"labels is {labels!r}. Give a list of labels, or name a file in vocab_file.")
+        listed = list(labels)
         ids = {label: index for index, label in enumerate(listed)}
         for index, label in enumerate(listed):
             if ids[label] != index:

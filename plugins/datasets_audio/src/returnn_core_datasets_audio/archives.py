@@ -35,6 +35,8 @@ def locate(path: Any, content_name: str | Sequence[str | None] | None, resolve_s
     if not paths or not all(isinstance(item, str | os.PathLike) for item in paths):
         raise UserError(f"path is {path!r:.200}. Give a zip file, a list of them, or a directory.")
     paths = [os.fspath(item) for item in paths]
+    if not isinstance(content_name, str | list | tuple | None):
+        raise UserError(f"content_name is {content_name!r}. Give a name, or a list with one for each path.")
     names = [content_name] * len(paths) if isinstance(content_name, str | None) else list(content_name)
     if len(names) == sum(not item.endswith(_SEPARATE_INDEX) for item in paths):
         remaining = iter(names)

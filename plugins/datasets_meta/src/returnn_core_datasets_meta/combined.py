@@ -117,7 +117,7 @@ class CombinedDataset(Dataset):
         return TurnStream(self, number, parts, choosers[mode])
 
     def _check_mode(self, mode: Any) -> None:
-        if mode in _OWN_MODES:
+        if str(mode) in _OWN_MODES:
             self.options.refuse(*_OWN_MODES[mode], remedy=f"With seq_ordering={mode!r}, set it on the members.")
             return
         try:

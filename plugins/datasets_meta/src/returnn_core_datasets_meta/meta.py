@@ -231,7 +231,7 @@ def _checked_map(data_map: Any, datasets: Mapping[str, Any]) -> DataMap:
 
 
 def _leader(control: str | None, data_map: DataMap, datasets: Mapping[str, Any]) -> str:
-    if control and control not in datasets:
+    if control and control not in list(datasets):
         raise UserError(f"seq_order_control_dataset is the unknown dataset {control!r}. {suggest(control, datasets)}")
     if not control and "data" not in data_map:
         raise UserError("data_map has no key 'data' whose dataset could lead. Set seq_order_control_dataset.")

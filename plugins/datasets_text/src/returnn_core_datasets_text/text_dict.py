@@ -19,7 +19,7 @@ class TextDictDataset:
     def __init__(
         self, *, filename: FilePath, vocab: Vocabulary | Mapping[str, Any], item_format: str = "list_with_scores"
     ) -> None:
-        if item_format not in _FORMATS:
+        if str(item_format) not in _FORMATS:
             raise UserError(f"There is no item_format {item_format!r}. {suggest(item_format, _FORMATS)}")
         self._filename, self._scored = filename, item_format == "list_with_scores"
         self.vocab = open_vocabulary(vocab, "vocab")
