@@ -140,3 +140,24 @@ def test_dims_that_a_config_keeps_get_the_sizes_of_each_batch():
         x, _ = rf.replace_dim(rf.ones([batch, time]), in_dim=time, out_dim=renamed)
         rf.pack_padded(x, dims=[batch, renamed], out_dim=packed)
         assert (renamed.dyn_size.tolist(), packed.get_dim_value()) == (lengths, sum(lengths))
+
+
+def test_a_beam_whose_hypotheses_advance_at_their_own_pace_keeps_each_ones_state():
+    rf.set_random_seed(1)
+    batch, beam, decoder = Dim(1), Dim(3), TransformerDecoder(None, V, M, num_layers=2, num_heads=2)
+    start, histories = decoder.default_initial_state(batch_dims=[batch, beam]), [[0]] * 3
+    current = decoder(rf.zeros([batch, beam], sparse_dim=V), spatial_dim=single_step_dim, state=start)
+    for _ in range(6):
+        origin = rf.random_uniform([batch, Dim(3)], sparse_dim=beam)
+        current, beam = rf.nested.gather_nested(current, indices=origin), origin.dims[1]
+        label = rf.random_uniform([batch, beam], sparse_dim=V)
+        pairs = zip(origin.raw_tensor[0].tolist(), label.raw_tensor[0].tolist(), strict=True)
+        histories = [histories[old] + ([new] if new > 1 else []) for old, new in pairs]
+        where = {"mask": label > 1, "dims": [batch, beam]}
+        (label, state), packed, dim_map = rf.nested.masked_select_nested((label, current[1]), **where)
+        new = decoder(label, spatial_dim=single_step_dim, state=state)
+        current = rf.nested.masked_scatter_nested(new, current, in_dim=packed, masked_select_dim_map=dim_map, **where)
+    for history, logits in zip(histories, current[0].copy_transpose([batch, beam, V]).raw_tensor[0], strict=True):
+        labels = rf.convert_to_tensor(torch.tensor(history), sparse_dim=V)
+        whole, _ = decoder(labels, spatial_dim=labels.dims[0], state=decoder.default_initial_state(batch_dims=[]))
+        torch.testing.assert_close(logits, whole.raw_tensor[-1])
