@@ -16,7 +16,8 @@ T = TypeVar("T")
 
 _REDRAW_SECONDS = 0.1
 _LINE_SECONDS = 60.0
-_WITH_TOTAL = "{desc}: {percentage:3.0f}%|{bar}| {remaining} left, {rate_noinv_fmt}{postfix}"
+# The width is fixed, as several losses would squeeze the bar away.
+_WITH_TOTAL = "{desc}: {percentage:3.0f}%|{bar:10}| {remaining} left, {rate_noinv_fmt}{postfix}"
 _WITHOUT_TOTAL = "{desc}: {n:,.0f}{unit} in {elapsed}, {rate_noinv_fmt}{postfix}"
 
 
