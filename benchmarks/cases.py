@@ -33,6 +33,7 @@ class Case:
     corpora: list[str] = attrs.Factory(list)
     parameters: dict[str, Any] = attrs.Factory(dict)
     cores: int = 2
+    gigabytes: float = 0  # Of fresh memory, page cache included, where a run needs much.
     needs: Literal["cuda", "digits"] | None = None
 
 
@@ -82,13 +83,17 @@ CASES = {
     "step": Case(_STEPS, ["small"], _TRIVIAL),
     "blstm-cpu": Case(_STEPS, ["dense-few"], _BLSTM),
     "blstm-cuda": Case(_STEPS, ["dense"], _BLSTM | {"device": "cuda"}, needs="cuda"),
-    "distribute": Case(_trainings(), ["dense-parts"], _DISTRIBUTED),
+    "rf-conformer": Case(_both("script"), [], {"script": "rf_conformer_step.py", "count": 30}),
+    "rf-decoder": Case(_both("script"), [], {"script": "rf_decoder_step.py", "count": 20}),
+    "distribute": Case(_trainings(), ["dense-parts"], _DISTRIBUTED, gigabytes=2.5),
     "cache-copy": Case(
-        _both("cache_copy") | {"cp": Side("ours", module("cache_copy"), {"with_cp": True})}, ["dense-parts"]
+        _both("cache_copy") | {"cp": Side("ours", module("cache_copy"), {"with_cp": True})},
+        ["dense-parts"],
+        gigabytes=1.2,
     ),
     "digits": Case(_trainings(DIGITS_CONFIG), needs="digits"),
-    "scale-meta": Case(_with_tenth("first_batch"), ["huge", "huge-aligned"]),
-    "scale-meta-shuffled": Case(_ours("first_batch"), ["huge", "huge-shuffled"]),
+    "scale-meta": Case(_with_tenth("first_batch"), ["huge", "huge-aligned"], gigabytes=1.5),
+    "scale-meta-shuffled": Case(_ours("first_batch"), ["huge", "huge-shuffled"], gigabytes=1.5),
     "scale-epoch": Case(_with_tenth("hdf_epoch"), ["text-tenfold"], _TEXT_BATCHES),
     "scale-files": Case(_ours("hdf_epoch"), ["many-files"], _TEXT_BATCHES | {"open_files": 256}),
     "scale-sub-epochs": Case(_ours("sub_epochs"), ["million-parts"]),

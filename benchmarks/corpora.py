@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import numpy as np
 
 from benchmarks.processes import module, run_job
 
@@ -63,8 +64,14 @@ def prepare(name: str, scale: float, work: Path, returnn_python: str | None) -> 
 
 
 def warm(folder: Path) -> None:
-    """Bring the files into the page cache, so that the side that runs first does not pay for the disk."""
+    """Bring the files into the page cache, so that no side pays for the disk."""
+    buffer = bytearray(1 << 20)
     for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb", buffering=0) as source, open(os.devnull, "wb") as sink:
-            while os.sendfile(sink.fileno(), source.fileno(), None, 1 << 30):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
                 pass
+
+
+def touch_memory(size: int) -> None:
+    """A virtual machine gets memory from its host on first use, slowly. The side that runs first would pay for all."""
+    np.ones(size, np.uint8)

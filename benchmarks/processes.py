@@ -54,7 +54,7 @@ def run_job(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            start_new_session=True,
+            process_group=0,
             preexec_fn=lambda: os.sched_setaffinity(0, cpus),
         )
     try:

@@ -45,6 +45,8 @@ ROWS = [
     Row("Memory of its process tree (PSS)", "step", "tree_memory", "MB", {RETURNN: 1.7, IN_PROCESS: 1}),
     Row("Training step of a BLSTM on the CPU, wall", "blstm-cpu", "step", "ms", _bare(None, None)),
     Row("Training step of a BLSTM on a GPU, wall", "blstm-cuda", "step", "ms", _bare(None, None)),
+    Row("Training step of a small `rf` Conformer, CPU", "rf-conformer", "step", "ms", {RETURNN: None}),
+    Row("Decoding step of a tiny `rf` Transformer, CPU", "rf-decoder", "step", "ms", {RETURNN: None}),
     Row("DistributeFiles with the cache, whole training, CPU", "distribute", "cpu", "s", {RETURNN: 5, IN_PROCESS: 3.5}),
     Row("The same, wall", "distribute", "wall", "s", {RETURNN: None, IN_PROCESS: None}),
     Row("Its stall between sub-epochs, wall", "distribute", "stall", "ms", {RETURNN: 10, IN_PROCESS: None}),

@@ -1,5 +1,6 @@
 """Measuring a case: its sides in turn, repeated, and checked against each other."""
 
+import compileall
 import datetime
 import os
 import platform
@@ -16,7 +17,7 @@ import attrs
 from benchmarks import corpora
 from benchmarks.cases import CASES, OURS, Case, Side
 from benchmarks.environments import Environments, ask
-from benchmarks.processes import BenchmarkError, Figures, run_job
+from benchmarks.processes import ROOT, BenchmarkError, Figures, run_job
 
 _DIGITS_EPOCHS = 12
 _FIND_GPU = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '')"
@@ -30,6 +31,11 @@ class Session:
     limit: float
     environments: Environments | None  # None to run without the peers.
     digits: Path | None
+
+    def __attrs_post_init__(self) -> None:
+        if self.environments:  # pip has compiled the peers' modules, but not those of an editable install.
+            for folder in (ROOT / "core" / "src", *ROOT.glob("plugins/*/src")):
+                compileall.compile_dir(folder, quiet=2)
 
     def prepare(self, name: str) -> list[Path]:
         """Install and generate what the case needs."""
@@ -47,8 +53,6 @@ class Session:
         if obstacle := self._obstacle(case):
             return {"absent": f"not measured: {obstacle}"}
         folders, sides = self.prepare(name), self._sides(case)
-        for folder in folders:
-            corpora.warm(folder)
         runs: dict[str, list[Figures]] = {label: [] for label in sides}
         for _ in range(self.repeats):
             for label in sides:
@@ -57,6 +61,9 @@ class Session:
         return {"runs": runs, "setup": self._setup}
 
     def _run(self, name: str, label: str, folders: list[Path]) -> Figures:
+        for folder in folders:
+            corpora.warm(folder)
+        corpora.touch_memory(int(CASES[name].gigabytes * self.scale * 1e9))
         case, side, began = CASES[name], CASES[name].sides[label], time.monotonic()
         parameters = {"side": side.python, "data": list(map(str, folders)), "scale": self.scale}
         parameters |= case.parameters | side.parameters

@@ -1,7 +1,6 @@
-"""Runs a plain script that imports only `returnn.*`, and whose output ends with the CPU seconds per step."""
+"""Runs a plain script that imports only `returnn.*`, takes a count, and prints the CPU seconds per step."""
 
 import io
-import re
 import runpy
 import sys
 from contextlib import redirect_stdout
@@ -11,12 +10,12 @@ from typing import Any
 from benchmarks.workloads import job
 
 
-def main(script: str, **_: Any) -> None:
+def main(script: str, count: int, scale: float, **_: Any) -> None:
     job.provide_returnn_names()
-    sys.argv = [str(Path(__file__).with_name(script))]
+    sys.argv = [str(Path(__file__).with_name(script)), str(max(1, round(count * scale)))]
     with redirect_stdout(io.StringIO()) as output:
         runpy.run_path(sys.argv[0], run_name="__main__")
-    job.report(step=float(re.findall(r"\d+\.\d+(?:e-\d+)?", output.getvalue())[-1]))
+    job.report(step=float(output.getvalue().split()[-1]))
 
 
 if __name__ == "__main__":
