@@ -34,5 +34,5 @@ def offer_config_keys() -> list[str]:
         *("backend", "task", "startup_callback", "log", "log_verbosity", "file_cache"),
         *("dataset_random_seed_offset", "skip_bad_seqs", "num_data_threads"),
         *("batch_size", "batch_size_train", "batch_size_dev", "max_seqs", "max_seq_length", "min_seq_length"),
-        *("chunking", "min_chunk_size", "drop_last_batch"),
+        *("chunking", "min_chunk_size", "drop_last_batch", "torch_batching", "online_shuffle_batches"),
     ]

@@ -9,9 +9,9 @@ import attrs
 from returnn_core._batching.batch import Batch, Cursor
 from returnn_core._batching.length_filter import LengthFilter
 from returnn_core._batching.limits import per_key
-from returnn_core._batching.planned import planned_batches
+from returnn_core._batching.planned import plan_epoch, read_plan
 from returnn_core._batching.rules import Batching
-from returnn_core._batching.streamed import StreamedBatches, seq_count_limit
+from returnn_core._batching.streamed import StreamedBatches
 from returnn_core._data.epoch import Epoch, IndexedEpoch
 from returnn_core._data.prefetch import data_threads, in_background
 from returnn_core._errors import UserError, error_context, suggest
@@ -50,11 +50,10 @@ def iter_batches(
         if isinstance(epoch, IndexedEpoch) and not (batching.chunking or callable(batch_size) or callable(max_seqs)):
             length_filter, frame_limits = LengthFilter(batching, timed_keys), per_key(batch_size, timed_keys)
             lengths = epoch.lengths()
-            if length_filter.keys | frame_limits.keys() <= lengths.keys():
-                most, readers = seq_count_limit(max_seqs), epoch.threads(threads)
-                yield from planned_batches(
-                    epoch, lengths, length_filter, frame_limits, most, keys, start, readers, share
-                )
+            deciding = {batching.buckets.length_key} if batching.buckets else set(frame_limits)
+            if length_filter.keys | deciding <= lengths.keys():
+                plan = plan_epoch(epoch, lengths, batching, length_filter, frame_limits, start)
+                yield from read_plan(epoch, islice(plan, share[0], None, share[1]), keys, epoch.threads(threads))
                 return
         batches = StreamedBatches(epoch, batching, timed_keys, keys).batches(start, threads)
         batches = _share_of(batches, share)
@@ -81,6 +80,8 @@ def _check(epoch: Epoch, batching: Batching, keys: Collection[str], timed_keys: 
     for key in keys:
         if key not in streams:
             raise UserError(f"There is no data key {key!r}. {suggest(key, streams)}")
+    if batching.buckets and (key := batching.buckets.length_key) not in timed_keys:
+        raise UserError(f"The length_key of torch_batching is {key!r}, without lengths. {suggest(key, timed_keys)}")
     for name, limit in batching.named_keys().items():
         for key in limit.keys() - streams.keys():
             log.warning("%s has no key %r, which %s names. %s", epoch.place, key, name, suggest(key, timed_keys))

@@ -2,17 +2,31 @@
 
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing
-from itertools import islice
+from itertools import starmap
 
+import attrs
 import numpy as np
 
 from returnn_core._batching.batch import Batch, Cursor, pad
 from returnn_core._batching.length_filter import LengthFilter
+from returnn_core._batching.regrouping import resumed
+from returnn_core._batching.rules import Batching
+from returnn_core._batching.streamed import seq_count_limit
 from returnn_core._data.epoch import IndexedEpoch, SkipBudget
 from returnn_core._data.source import Array, Indices
 from returnn_core._errors import BadSequenceError
 
 _PLANNING_BLOCK = 1 << 14
+
+
+@attrs.define
+class Planned:
+    positions: Indices
+    mark: int  # The position that tells how far the epoch has come.
+    end: Cursor
+
+    def __len__(self) -> int:
+        return len(self.positions)
 
 
 def plan_batches(
@@ -37,35 +51,47 @@ def plan_batches(
         yield positions[first:]
 
 
-def planned_batches(
+def plan_epoch(
     epoch: IndexedEpoch,
     lengths: Mapping[str, Array],
+    batching: Batching,
     length_filter: LengthFilter,
     frame_limits: Mapping[str, float],
-    max_seqs: float,
-    keys: Collection[str],
     start: Cursor,
-    threads: int,
-    share: tuple[int, int],
+) -> Iterator[Planned]:
+    """The batches from `start` on."""
+    kept = length_filter.positions(lengths, len(epoch))
+    length_filter.report(epoch, whole_epoch=True)
+    if batching.keeps_order:
+        kept = kept[np.searchsorted(kept, start.position) :]
+    if buckets := batching.buckets:
+        filled = buckets.groups(map(int, kept), lengths[buckets.length_key].item, epoch)
+        groups = ((np.array(positions), mark) for positions, mark in filled)
+    else:
+        greedy = plan_batches(kept, lengths, frame_limits, seq_count_limit(batching.max_seqs))
+        groups = ((positions, int(positions[-1])) for positions in greedy)
+    if batching.keeps_order:
+        return (Planned(positions, last, Cursor(last + 1)) for positions, last in groups)
+    return starmap(Planned, resumed(groups, batching.shuffle_buffer, epoch, start))
+
+
+def read_plan(
+    epoch: IndexedEpoch, plan: Iterator[Planned], keys: Collection[str], threads: int
 ) -> Generator[Batch, None, None]:
-    def read(positions: Indices) -> tuple[Batch | None, list[BadSequenceError]]:
+    def read(planned: Planned) -> tuple[Batch | None, list[BadSequenceError]]:
         errors: list[BadSequenceError] = []
         try:
-            batch = epoch.read_padded(positions, keys)
+            batch = epoch.read_padded(planned.positions, keys)
         except BadSequenceError:
-            readable, errors = epoch.read_tolerantly(positions)
+            readable, errors = epoch.read_tolerantly(planned.positions)
             if not readable:
                 return None, errors
             batch = pad([seq for _, seq in readable], keys)
-        last = int(positions[-1])
-        batch.end, batch.complete_frac = Cursor(last + 1), epoch.complete_frac(last)
+        batch.end, batch.complete_frac = planned.end, epoch.complete_frac(planned.mark)
         return batch, errors
 
-    kept = length_filter.positions(lengths, len(epoch))
-    length_filter.report(epoch, whole_epoch=True)
-    plan = plan_batches(kept[np.searchsorted(kept, start.position) :], lengths, frame_limits, max_seqs)
     budget = SkipBudget(epoch)
-    with closing(epoch.read_ahead(read, islice(plan, share[0], None, share[1]), threads)) as results:
+    with closing(epoch.read_ahead(read, plan, threads)) as results:
         for batch, errors in results:
             budget.spend(errors)
             if batch is not None:

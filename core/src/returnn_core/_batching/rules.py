@@ -8,6 +8,7 @@ import attrs
 
 from returnn_core._batching.chunking import Chunking
 from returnn_core._batching.limits import Limit, check_limit
+from returnn_core._batching.regrouping import Buckets
 from returnn_core._config.config import Config
 from returnn_core._config.typos import misspelt_keys
 from returnn_core._errors import UserError
@@ -23,6 +24,12 @@ class Batching:
     min_seq_length: Limit = None
     chunking: Chunking | None = None
     drop_last_batch: bool = False
+    buckets: Buckets | None = None  # In place of `batch_size` and `max_seqs`.
+    shuffle_buffer: int = 0  # Batches.
+
+    @property
+    def keeps_order(self) -> bool:
+        return self.buckets is None and not self.shuffle_buffer
 
     def __attrs_post_init__(self) -> None:
         if not callable(self.batch_size):
@@ -33,12 +40,17 @@ class Batching:
         is_count = isinstance(max_seqs, numbers.Real) and float(max_seqs) >= 1
         if not (is_count or callable(max_seqs) or max_seqs in (None, -1)):
             raise UserError(f"max_seqs is {max_seqs!r}. Use a number that is 1 or more, or None for no limit.")
+        if not isinstance(self.shuffle_buffer, numbers.Integral) or self.shuffle_buffer < 0:
+            raise UserError(f"online_shuffle_batches is {self.shuffle_buffer!r}. Use a number of batches.")
 
     @classmethod
     def from_config(cls, config: Config, *, train: bool) -> "Batching":
         specific = "batch_size_train" if train else "batch_size_dev"
         size_key = specific if config.has(specific) else "batch_size"
-        if not config.has(size_key):
+        buckets = None
+        if (custom := config.typed_value("torch_batching")) is not None:
+            buckets = Buckets.parse(custom, monotonic=(config.int("behavior_version", 0) or 0) >= 35)
+        elif not config.has(size_key):
             typos = "".join(f" It has {key!r}." for key, known in misspelt_keys(config).items() if known == size_key)
             raise UserError(f"The config needs the key 'batch_size': frames per batch, or None for no limit.{typos}")
         return cls(
@@ -48,6 +60,8 @@ class Batching:
             min_seq_length=config.typed_value("min_seq_length"),
             chunking=Chunking.parse(config.typed_value("chunking"), config.typed_value("min_chunk_size")),
             drop_last_batch=config.is_true("drop_last_batch"),
+            buckets=buckets,
+            shuffle_buffer=(config.typed_value("online_shuffle_batches") or 0) if train else 0,
         )
 
     def named_keys(self) -> dict[str, Mapping[str, Any]]:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from returnn_core._batching.batch import Batch, Cursor, pad
 from returnn_core._batching.length_filter import LengthFilter
 from returnn_core._batching.limits import check_limit, per_key
+from returnn_core._batching.regrouping import resumed
 from returnn_core._batching.rules import Batching
 from returnn_core._callbacks import forward_compatible_kwargs
 from returnn_core._data.epoch import Epoch
@@ -23,6 +25,10 @@ class _Piece(NamedTuple):
     position: int
     next_chunk: int  # 0 after the sequence's last piece.
 
+    @property
+    def end(self) -> Cursor:
+        return Cursor(self.position + (not self.next_chunk), self.next_chunk)
+
 
 def seq_count_limit(max_seqs: Any) -> float:
     return math.inf if max_seqs in (None, -1) else float(max_seqs)
@@ -33,24 +39,37 @@ class StreamedBatches:
         self._epoch, self._batching, self._timed_keys, self._keys = epoch, batching, timed_keys, keys
 
     def batches(self, start: Cursor, threads: int) -> Generator[Batch, None, None]:
+        epoch, batching = self._epoch, self._batching
+        first = start if batching.keeps_order else Cursor()
+        with closing(epoch.numbered(first.position, threads)) as numbered:
+            pieces = self._pieces(numbered, first)
+            if buckets := batching.buckets:
+                groups = buckets.groups(pieces, lambda piece: len(piece.seq.data[buckets.length_key]), epoch)
+            else:
+                groups = self._greedy(pieces)
+            if batching.keeps_order:
+                yield from (self._finish(group, last, last.end) for group, last in groups)
+            else:
+                yield from starmap(self._finish, resumed(groups, batching.shuffle_buffer, epoch, start))
+
+    def _greedy(self, pieces: Iterator[_Piece]) -> Iterator[tuple[list[_Piece], _Piece]]:
         varying = callable(self._batching.batch_size) or callable(self._batching.max_seqs)
         open_batch: list[_Piece] = []
         longest: dict[str, int] = {}
         limits = None
-        with closing(self._epoch.numbered(start.position, threads)) as numbered:
-            for piece in self._pieces(numbered, start):
-                if varying or limits is None:
-                    limits = self._limits(piece)
-                frame_limits, max_seqs = limits
-                own = {key: len(piece.seq.data[key]) for key in self._timed_keys}
-                longest = {key: max(length, longest.get(key, 0)) for key, length in own.items()}
-                count = len(open_batch) + 1
-                if open_batch and (count > max_seqs or any(count * longest[k] > n for k, n in frame_limits.items())):
-                    yield self._finish(open_batch)
-                    open_batch, longest = [], own
-                open_batch.append(piece)
+        for piece in pieces:
+            if varying or limits is None:
+                limits = self._limits(piece)
+            frame_limits, max_seqs = limits
+            own = {key: len(piece.seq.data[key]) for key in self._timed_keys}
+            longest = {key: max(length, longest.get(key, 0)) for key, length in own.items()}
+            count = len(open_batch) + 1
+            if open_batch and (count > max_seqs or any(count * longest[k] > n for k, n in frame_limits.items())):
+                yield open_batch, open_batch[-1]
+                open_batch, longest = [], own
+            open_batch.append(piece)
         if open_batch:
-            yield self._finish(open_batch)
+            yield open_batch, open_batch[-1]
 
     def _pieces(self, numbered: Iterator[tuple[int, Seq]], start: Cursor) -> Iterator[_Piece]:
         length_filter, chunking = LengthFilter(self._batching, self._timed_keys), self._batching.chunking
@@ -83,8 +102,7 @@ class StreamedBatches:
             max_seqs(**arguments) if callable(max_seqs) else max_seqs
         )
 
-    def _finish(self, pieces: list[_Piece]) -> Batch:
-        batch, last = pad([piece.seq for piece in pieces], self._keys), pieces[-1]
-        batch.end = Cursor(last.position + (not last.next_chunk), last.next_chunk)
-        batch.complete_frac = self._epoch.complete_frac(last.position, last.seq)
+    def _finish(self, pieces: list[_Piece], mark: _Piece, end: Cursor) -> Batch:
+        batch = pad([piece.seq for piece in pieces], self._keys)
+        batch.end, batch.complete_frac = end, self._epoch.complete_frac(mark.position, mark.seq)
         return batch

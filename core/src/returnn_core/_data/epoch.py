@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sized
 from contextlib import closing
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
@@ -22,6 +22,7 @@ from returnn_core._stages import staged
 if TYPE_CHECKING:
     from returnn_core._data.dataset import Dataset
 
+B = TypeVar("B", bound=Sized)
 R = TypeVar("R")
 
 _BLOCK_SECONDS = 0.02  # Long enough to hide the cost of a hand-over between threads.
@@ -126,9 +127,7 @@ class IndexedEpoch(Epoch):
     def threads(self, wanted: int | None) -> int:
         return max(data_threads() if wanted is None else wanted, self.min_threads)
 
-    def read_ahead(
-        self, read: Callable[[Indices], R], blocks: Iterable[Indices], threads: int | None
-    ) -> Generator[R, None, None]:
+    def read_ahead(self, read: Callable[[B], R], blocks: Iterable[B], threads: int | None) -> Generator[R, None, None]:
         """`read` of each block of positions, in order."""
         return (ordered_map if self.min_threads else paced_map)(read, blocks, self.threads(threads))
 

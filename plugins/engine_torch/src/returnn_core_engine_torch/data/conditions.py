@@ -17,6 +17,8 @@ def conditions(config: Config, epoch: Epoch, batching: Batching) -> dict[str, st
         "the data's seed": str(epoch.dataset.options.seed(epoch.number)),
         "random_seed": str(config.int("random_seed", 42)),
         "chunking": repr(batching.chunking),
+        "torch_batching": repr(batching.buckets),
+        "online_shuffle_batches": str(batching.shuffle_buffer),
         **{name: "a function" if callable(limit) else repr(limit) for name, limit in limits.items()},
     }
 

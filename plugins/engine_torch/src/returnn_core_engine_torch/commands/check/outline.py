@@ -82,7 +82,8 @@ class BatchCounts:
                     self.frames[key] = self.frames.get(key, 0) + int(batch.lengths[key].sum())
                     self.padded_frames[key] = self.padded_frames.get(key, 0) + padded[key]
                 longest = max((array.shape[1] for array in batch.data.values()), default=0)
-                real_start = Cursor(int(outline.positions[start.position]), start.chunk if outline.exact else 0)
+                position = int(outline.positions[start.position])
+                real_start = attrs.evolve(start, position=position) if outline.exact else Cursor(position)
                 this = Largest(sum(padded[key] * widths[key] for key in keys), longest, outline.number, real_start)
                 self.largest, start = max(self.largest or this, this), batch.end
         self.batches, self.seqs, self.lost = (

@@ -13,7 +13,7 @@ from returnn_core_engine_torch.commands.check.outline import BatchCounts, Outlin
 from returnn_core_engine_torch.commands.check.reading import Reader, family, has_all_lengths
 
 _MOST_BATCHED = 500_000  # Sequences. Without `deep`, the epochs after these are opened but not batched.
-_DROPPING = ("max_seq_length", "min_seq_length", "drop_last_batch", "chunking")
+_DROPPING = ("max_seq_length", "min_seq_length", "drop_last_batch", "chunking", "buckets")
 _FILTERS = ("seq_list_filter_file", "unique_seq_tags", "epoch_wise_filter")
 
 
