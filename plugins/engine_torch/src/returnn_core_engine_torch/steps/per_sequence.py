@@ -19,12 +19,10 @@ class BatchOutputs:
         self._arrays = {name: _numpy(tensor.raw_tensor) for name, tensor in outputs.data.items()}
         self._sizes: dict[Dim, tuple[Tensor, Array]] = {}
         for name, tensor in self._outputs.items():
-            batch_sizes = [
-                n for dim, n in zip(tensor.dims, self._arrays[name].shape, strict=True) if dim.is_batch_dim()
-            ]
-            if batch_sizes != [size]:
+            shape = self._arrays[name].shape
+            if [n for dim, n in zip(tensor.dims, shape, strict=True) if dim.is_batch_dim()] != [size]:
                 raise UserError(
-                    f"The output {name!r} has the dims {list(tensor.dims)} and the shape {self._arrays[name].shape}. "
+                    f"The output {name!r} has the dims {list(tensor.dims)} and the shape {shape}. "
                     f"Give it a batch axis with one entry for each of the {size} sequences."
                 )
             self._collect_sizes(name, tensor.dims)
@@ -55,14 +53,13 @@ class BatchOutputs:
                 own_dims[dim] = Dim(self._cut(*self._sizes[dim], index, own_dims), name=dim.name, kind=dim.kind)
             length = own_dims[dim].get_dim_value() if dim in own_dims else None
             selection.append(index if dim.is_batch_dim() else slice(length))
+        feature_dim = template.feature_dim
         return Tensor(
             template.name,
             [own_dims.get(dim, dim) for dim in template.dims if not dim.is_batch_dim()],
             dtype_name(array),
             sparse_dim=template.sparse_dim,
-            feature_dim=None
-            if template.feature_dim is None
-            else own_dims.get(template.feature_dim, template.feature_dim),
+            feature_dim=None if feature_dim is None else own_dims.get(feature_dim, feature_dim),
             raw_tensor=array[(*selection, ...)].copy(),  # A view would keep the whole batch alive.
         )
 

@@ -59,25 +59,26 @@ def preload(model: torch.nn.Module, config: Config, supplied: set[str], *, train
     """`supplied` has the keys that the main checkpoint has filled."""
     result, own = Preloaded(), model.state_dict(keep_vars=True)
     demands = []
-    for name, options in sorted(
-        settings.mapping(config.typed_value("preload_from_files"), "preload_from_files").items(), reverse=True
-    ):
+    entries = settings.mapping(config.typed_value("preload_from_files"), "preload_from_files")
+    for name, options in sorted(entries.items(), reverse=True):
         place = f"preload_from_files[{name!r}]"
         with error_context(place):
             entry = preload_entry(options, place)
             if not entry.applies(training, resumed):
+                log.info("%s does not apply to this run, as its init_for_train is %r.", place, entry.init_for_train)
                 continue
             if entry.filename is None:
                 result.supplied.update(filter(entry.covers, own))
                 continue
             loaded, surplus = _apply(entry, model, own)
         result.supplied |= loaded
-        result.frozen |= loaded if entry.init_for_train == "always" else set()
-        demands += [] if entry.ignore_missing else [(place, entry.prefix, surplus)]
+        if entry.init_for_train == "always":
+            result.frozen |= loaded
+        if not entry.ignore_missing:
+            demands.append((place, entry.prefix, surplus))
+    unsupplied = [key for key in own if key not in supplied and key not in result.supplied]
     for place, prefix, surplus in demands:
-        if missing := [
-            key for key in own if key.startswith(prefix) and not (key in supplied or key in result.supplied)
-        ]:
+        if missing := [key for key in unsupplied if key.startswith(prefix)]:
             raise UserError(
                 f"{place}: nothing supplies the model's entries {examples(missing, 10)}. The file's surplus entries: "
                 f"{examples(surplus, 10) or 'none'}. Map them with var_name_mapping, or set ignore_missing."
