@@ -148,3 +148,15 @@ def test_far_more_files_than_descriptors(tmp_path):
             (tmp_path / f"{name}-{number}").write_bytes((tmp_path / name).read_bytes())
     result = subprocess.run([sys.executable, "-c", MANY_FILES], cwd=tmp_path, capture_output=True, text=True)
     assert result.stdout == f"{300 * 5000}\n", result.stderr
+
+
+@pytest.mark.parametrize("longest", [100, 10_000])
+def test_small_and_large_batches_are_padded_with_zeros(tmp_path, longest):
+    lengths = [longest, 1, longest // 2]
+    entries = {"inputs": np.ones((sum(lengths), 40), "float32"), "seqLengths": [[n, 0] for n in lengths]}
+    with open_files(make_file(tmp_path / "a.hdf", entries)) as dataset:
+        for _ in range(3):  # Later batches get the memory of earlier ones.
+            padded = dataset.epoch(1).read_padded(np.arange(3), ["data"]).data["data"]
+            assert padded.sum(axis=(1, 2)).tolist() == [40 * n for n in lengths]
+            padded.fill(7)
+            del padded

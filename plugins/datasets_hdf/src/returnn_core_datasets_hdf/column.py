@@ -16,6 +16,7 @@ from returnn_core_datasets_hdf.rows import Rows
 _MAX_KEPT_BYTES = 1 << 27
 _MAX_KEPT_BYTES_PER_SEQ = 1 << 12
 _SHARE_READ_BEFORE_KEEPING = 1 / 256
+_CPU_CACHE_BYTES = 1 << 20
 
 
 def join(parts: Sequence[Array]) -> Array:
@@ -66,11 +67,13 @@ class Column:
             padded: Array = kept.take(self._offsets[indices][:, None] + steps, axis=0, mode="clip")
             padded[steps >= lengths[:, None]] = 0
             return padded
-        # Zeroing the padding alone spares a pass over the whole batch, which is too large for the CPU's cache.
         padded, ends = np.empty((len(indices), longest, *self._row_shapes[0]), self._dtype), lengths.tolist()
+        if padded.nbytes <= _CPU_CACHE_BYTES:
+            padded.fill(0)
+        else:  # Zeroing the padding alone spares a pass through memory.
+            for row, end in zip(padded, ends, strict=True):
+                row[end:] = 0
         self._read_each(indices, tags, lambda n, _: padded[n, : ends[n]])
-        for row, end in zip(padded, ends, strict=True):
-            row[end:] = 0
         return padded
 
     def release(self) -> None:
