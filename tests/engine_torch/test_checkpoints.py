@@ -11,6 +11,7 @@ from engine_torch.helpers import names, run, run_fork, same_weights, scores, wei
 from returnn_core_engine_torch.checkpoints import manifest
 from returnn_core_engine_torch.checkpoints.cleanup import Retention
 from returnn_core_engine_torch.checkpoints.store import Store
+from returnn_core_engine_torch.checkpoints.unit import verify_file
 from returnn_core_engine_torch.scores.score_file import EpochData
 
 NEWBOB = "learning_rate_control, newbob_relative_error_threshold, num_epochs = 'newbob', -0.9, 3"
@@ -98,6 +99,23 @@ def test_without_a_sound_checkpoint_training_stops_every_time(error_of):
         assert "++start_epoch 1" in error_of()
     assert names() == before
     assert run(RECORD_MODEL, arguments=["++start_epoch", "1"]) == [(1, 0)]
+
+
+def test_a_file_without_manifest_whose_directory_points_outside_it_is_damaged():
+    torch.save({"model": {}}, "lone.pt")
+    content = bytearray(Path("lone.pt").read_bytes())
+    content[content.index(b"PK\x06\x06") + 51] ^= 1  # The offset of the zip directory.
+    Path("lone.pt").write_bytes(content)
+    with pytest.raises(manifest.DamagedError):
+        verify_file("lone", ".pt")
+
+
+def test_a_file_that_cannot_be_read_stops_the_run_and_is_not_set_aside(error_of):
+    run()
+    os.remove("models/epoch.002.manifest.json")
+    os.mkdir("models/epoch.002.manifest.json")
+    assert "Cannot read models/epoch.002.manifest.json" in error_of()
+    assert not names("*damaged*")
 
 
 def test_a_later_format_is_refused_and_left_alone(error_of, monkeypatch):
@@ -205,7 +223,7 @@ def test_start_epoch_loads_the_epoch_before():
 def test_other_tasks_check_what_they_load(error_of, capsys):
     run()
     alter("models/epoch.002.pt")
-    assert run(RECORD_MODEL, "task = 'eval'") == [(1, 3)]
+    assert run(RECORD_MODEL, "task, load_epoch = 'eval', -1") == [(1, 3)]
     assert "another checksum" in capsys.readouterr().out
     assert "another checksum" in error_of("task, load_epoch = 'eval', 2")
     assert "Did you mean models/epoch.001.pt" in error_of("task, load = 'eval', 'models/epoch.01'")

@@ -1,5 +1,6 @@
 """The files that one save consists of, and the steps by which they appear together."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -119,10 +120,18 @@ def _is_returnns(path: str) -> bool:
 
 def verify_file(stem: str, ending: str) -> None:
     """Against its manifest. A file without one, such as RETURNN's, is checked against the CRCs inside it."""
-    path, manifest = stem + ending, read_manifest(stem)
-    if manifest is not None and ending in manifest.files and not _is_returnns(path):
-        manifest.verify(path, ending)
-        return
+    path = stem + ending
+    try:
+        manifest = read_manifest(stem)
+        if manifest is not None and ending in manifest.files and not _is_returnns(path):
+            manifest.verify(path, ending)
+        else:
+            _verify_crcs(path)
+    except OSError as error:  # This may pass, so it is no reason to set the file aside.
+        raise UserError(f"Cannot read {error.filename or path}: {error.strerror}. Make it readable.") from None
+
+
+def _verify_crcs(path: str) -> None:
     if not os.path.exists(path):
         raise DamagedError(f"{path} is missing.")
     with open(path, "rb") as file:
@@ -133,6 +142,10 @@ def verify_file(stem: str, ending: str) -> None:
                 # torch can be told to leave the CRCs at 0.
                 sound = not any(member.CRC for member in archive.infolist()) or archive.testzip() is None
         except _ZIP_ERRORS:
+            sound = False
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # That comes from an offset outside the file.
+                raise
             sound = False
     if not sound:
         raise DamagedError(f"{path} is cut short, altered or no torch file.")
