@@ -14,7 +14,7 @@ from returnn_core_engine_torch import settings
 _FLOAT_DTYPES = ("float16", "half", "bfloat16", "float32", "float", "float64", "double")
 
 
-def choose_device(config: Config) -> torch.device:
+def choose_device(config: Config, local_rank: int | None = None) -> torch.device:
     name = os.environ.get("PT_DEVICE") or config.value("device", None)
     if name in (None, "gpu"):
         gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
@@ -26,6 +26,13 @@ def choose_device(config: Config) -> torch.device:
     except RuntimeError:
         raise UserError(f"There is no device {name!r}. {suggest(name, ['cpu', 'gpu', 'cuda', 'mps'])}") from None
     if device.type == "cuda":
+        if device.index is None and local_rank is not None:
+            if local_rank >= (present := torch.cuda.device_count()):
+                raise UserError(
+                    f"This is rank {local_rank} of its machine, but torch finds {present} GPUs. "
+                    "Lower --nproc-per-node, or pass ++device cpu."
+                )
+            device = torch.device("cuda", local_rank)
         if (device.index or 0) >= (present := torch.cuda.device_count()):
             raise UserError(
                 f"The device is {name!r}, but torch finds {present} GPUs. Name another, as in ++device cpu."

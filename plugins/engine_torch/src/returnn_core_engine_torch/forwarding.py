@@ -32,7 +32,7 @@ def run_forward(config: Config, resources: ExitStack) -> None:
         callback.init(model=runner.users_model)
         with runner.batches(current, dataset.epoch(max(epoch, 1)), batching) as batches:
             for batch, arrays in batches:
-                runner.stop_if_asked()
+                runner.team.stop_if_asked()
                 forwarder.forward(runner, current, batch, arrays, callback)
                 runner.step_ended(current, Step(global_step=step, batch=batch, losses={}))
         runner.pass_ended(current, {})

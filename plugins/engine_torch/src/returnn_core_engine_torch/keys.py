@@ -8,7 +8,7 @@ READ_KEYS = (
     *("random_seed", "seed_each_epoch", "num_epochs", "start_epoch"),
     # Device
     *("device", "torch_amp", "grad_scaler", "default_float_dtype", "torch_compile"),
-    *("PYTORCH_CUDA_ALLOC_CONF", "reset_dev_memory_caches"),
+    *("PYTORCH_CUDA_ALLOC_CONF", "reset_dev_memory_caches", "torch_distributed"),
     # Updates
     *("optimizer", "accum_grad_multiple_step", "gradient_clip", "gradient_clip_global_norm", "gradient_noise"),
     *("log_grad_norm", "num_allowed_consec_invalid_gradient_steps", "stop_on_nonfinite_train_score"),
@@ -36,13 +36,9 @@ ACCEPTED_KEYS = (
 )
 
 _TENSORFLOW = "It belongs to RETURNN's TensorFlow engine. Use gradient_clip or gradient_clip_global_norm, or remove it."
-_ONE_PROCESS = "This engine trains in one process. Remove the key."
 
 # Each with its remedy. They are legal where they are None, False or 0.
 REFUSED_KEYS = {
-    "torch_distributed": _ONE_PROCESS,
-    "torch_batching": "Use batch_size and max_seqs with a laplace ordering.",
-    "online_shuffle_batches": "Use a random or laplace ordering.",
     "packed_tensors": "Batches are padded. Remove the key.",
     "packed_batch_size": "Batches are padded. Use batch_size.",
     "torch_cuda_graph": 'Use torch_compile = {"mode": "reduce-overhead"}.',

@@ -4,7 +4,7 @@ import faulthandler
 import signal
 import sys
 
-from returnn_core.hookspecs import Command, hookimpl
+from returnn_core.hookspecs import Command, Rewriter, hookimpl
 from returnn_core_engine_torch.keys import ACCEPTED_KEYS, READ_KEYS, REFUSED_KEYS
 
 _PACKAGE = "returnn_core_engine_torch"
@@ -32,6 +32,11 @@ def offer_commands() -> dict[str, Command]:
         "scores": Command(f"{_PACKAGE}.commands.scores.command:main", "show or plot the scores of trainings"),
         "export-onnx": Command(f"{_PACKAGE}.commands.export_onnx:main", "export forward_step as an ONNX file"),
     }
+
+
+@hookimpl
+def offer_config_rewriters() -> dict[str, Rewriter]:
+    return {"log_per_rank": Rewriter(f"{_PACKAGE}.distributed.launch:name_log_files", order=50)}
 
 
 @hookimpl

@@ -18,11 +18,17 @@ class Progress:
     tally: Tally
     cursor: Cursor = attrs.field(factory=Cursor)
     trained: bool = False  # Only evaluation is left.
+    unshared_updates: int = 0  # Since the epoch began, or ranks that train apart last averaged their parameters.
     conditions: dict[str, str] = attrs.field(factory=dict)  # What the batches depend on, to notice a change.
 
     @property
     def first_step(self) -> int:
         return self.step - self.current.steps
+
+    def skip_to(self, step: int) -> None:
+        """For a rank that has sat out the steps that others took."""
+        skipped = max(step - self.step, 0)
+        self.step, self.current.steps = self.step + skipped, self.current.steps + skipped
 
     def state(self) -> dict[str, Any]:
         state = attrs.asdict(self)

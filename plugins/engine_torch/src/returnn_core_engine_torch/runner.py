@@ -15,17 +15,16 @@ from returnn_core.kit import (
     Epoch,
     forward_compatible_kwargs,
     iter_batches,
-    log,
     run_context_ctx,
 )
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.origin import Origin
 from returnn_core_engine_torch.data.extern_data import declare
 from returnn_core_engine_torch.data.transfer import Arrays, Transfer
-from returnn_core_engine_torch.device import Precision, choose_device
+from returnn_core_engine_torch.device import Precision
+from returnn_core_engine_torch.distributed.team import Filler, Team
 from returnn_core_engine_torch.observers.interface import Pass, Run, Step, open_observers
 from returnn_core_engine_torch.process.failures import explain
-from returnn_core_engine_torch.process.stopping import Stopped, StopRequest
 from returnn_core_engine_torch.steps.context import RunContext
 from returnn_core_engine_torch.weights.model import build_model, users_module
 
@@ -39,10 +38,11 @@ class Runner:
         resources: ExitStack,
         *,
         observed: bool = True,
+        team: Team | None = None,
     ) -> None:
         task = config.value("task", "train")
-        self.config, self.datasets, self.stop = config, datasets, StopRequest()
-        self.device = choose_device(config)
+        self.config, self.datasets, self.team = config, datasets, team or Team()
+        self.stop, self.device = self.team.stop, self.team.choose_device(config)
         self.precision = Precision(config, self.device)
         self.transfer = Transfer(self.device, self.precision.float_dtype)
         self.observers = open_observers(config, resources) if observed else []
@@ -51,12 +51,27 @@ class Runner:
         self._epoch_callbacks = {key: settings.callback(config, key) for key in ("epoch_start", "epoch_end")}
         self._device_name, self._clock = str(self.device), 0.0
         resources.enter_context(run_context_ctx(self.context("init", epoch, step)))
-        self.model = build_model(config, origin, self.device, self.precision.float_dtype, training=task == "train")
+        self.model = build_model(
+            config,
+            origin,
+            self.device,
+            self.precision.float_dtype,
+            training=task == "train",
+            moves=self.team.holds_whole_model,
+        )
+        self.team.adopt(self.model)
         self.users_model = users_module(self.model)
+        run = Run(
+            config=config,
+            model=self.model,
+            device=self._device_name,
+            request_stop=self.stop.request,
+            rank=self.team.rank,
+            num_ranks=self.team.size,
+            describe_waiting=self.team.describe_waiting,
+        )
         for observer in self.observers:
-            observer.run_started(
-                Run(config=config, model=self.model, device=self._device_name, request_stop=self.stop.request)
-            )
+            observer.run_started(run)
 
     def context(self, stage: str, epoch: int, step: int, **more: Any) -> RunContext:
         return RunContext(stage=stage, epoch=epoch, step=step, device=self._device_name, datasets=self.datasets, **more)
@@ -75,7 +90,12 @@ class Runner:
 
     @contextmanager
     def batches(
-        self, current: Pass, epoch: Epoch, batching: Batching, start: Cursor | None = None
+        self,
+        current: Pass,
+        epoch: Epoch,
+        batching: Batching,
+        start: Cursor | None = None,
+        share: tuple[int, int] = (0, 1),
     ) -> Iterator[Iterator[tuple[Batch, Arrays]]]:
         """The batches of a pass, on the device. Call `step_ended` for each, and `pass_ended` after the last."""
         if self.device.type == "cuda":
@@ -86,7 +106,9 @@ class Runner:
             observer.pass_started(current)
         self._clock = time.perf_counter()
         self._extern_data = self._declared[current.dataset_name]
-        source = self.transfer.ahead(iter_batches(epoch, batching, keys=self._extern_data.keys, start=start))
+        source = self.transfer.ahead(
+            iter_batches(epoch, batching, keys=self._extern_data.keys, start=start, share=share)
+        )
         with closing(source):
             yield _timed(source, current)
 
@@ -109,7 +131,7 @@ class Runner:
 
     def step_ended(self, current: Pass, step: Step) -> None:
         current.steps, current.complete_frac = current.steps + 1, step.batch.complete_frac
-        for key, lengths in step.batch.lengths.items():
+        for key, lengths in () if isinstance(step.batch, Filler) else step.batch.lengths.items():
             padded = len(lengths) * step.batch.data[key].shape[1]
             current.frames[key] = current.frames.get(key, 0) + sum(lengths.tolist())
             current.padded_frames[key] = current.padded_frames.get(key, 0) + padded
@@ -122,12 +144,6 @@ class Runner:
         current.scores = scores
         for observer in self.observers:
             observer.pass_ended(current)
-
-    def stop_if_asked(self) -> None:
-        if self.stop.signal is not None:
-            stopped = Stopped(self.stop.signal)
-            log.warning("The run is %s.", stopped)
-            raise stopped
 
     def _count_time(self, current: Pass) -> None:
         before, self._clock = self._clock, time.perf_counter()

@@ -62,7 +62,8 @@ def amount(config: Config, key: str, default: float = 0) -> float:
 def checked_callback(function: Any, name: str) -> Callable[..., Any]:
     if not callable(function):
         raise UserError(f"{name} is {function!r:.80}. Use a function.")
-    if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()):
+    signatures = (inspect.signature(function, follow_wrapped=follow) for follow in (False, True))
+    if not any(p.kind is p.VAR_KEYWORD for signature in signatures for p in signature.parameters.values()):
         raise UserError(f"{name} has to accept further keywords, so that more can be passed later. Add **kwargs to it.")
     return function  # type: ignore[no-any-return]
 
@@ -82,7 +83,7 @@ def refuse_unsupported(config: Config) -> None:
             raise UserError(f"The config key {key!r} is not supported. {remedy}")
     launched = {os.environ.get(name, "1") for name in ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE")}
     if config.is_true("use_horovod") and config.typed_value("torch_distributed") is None and launched != {"1"}:
-        raise UserError("use_horovod does not join these processes, so each would train alone. Start only one.")
+        raise UserError("use_horovod does not join these processes, so each would train alone. Set torch_distributed.")
     for key, value in mapping(config.typed_value("torch_dataloader_opts"), "torch_dataloader_opts").items():
         if key not in _LOADER_TUNING and value:
             raise UserError(

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from returnn_core import Config
-from returnn_core.kit import importing_much
+from returnn_core.kit import importing_much, log
 from returnn_core_engine_torch import settings
+from returnn_core_engine_torch.distributed.launch import is_leader
+from returnn_core_engine_torch.distributed.options import read_options
 from returnn_core_engine_torch.process import supervisor
 from returnn_core_engine_torch.process.stopping import Stopped, exiting_on_signals
 
@@ -25,6 +27,9 @@ def train(config: Config) -> int:
 
 def forward(config: Config) -> int:
     _prepare(config)
+    if not is_leader(config):  # The callbacks of several ranks would write to the same files.
+        log.info("Rank 0 runs the forward task alone.")
+        return 0
     from returnn_core_engine_torch.forwarding import run_forward
 
     return _status(run_forward, config)
@@ -40,11 +45,13 @@ def evaluate(config: Config) -> int:
 def clean_up(config: Config) -> None:
     from returnn_core_engine_torch.checkpoints.cleanup import clean_up_after_asking
 
-    clean_up_after_asking(config)
+    if is_leader(config):
+        clean_up_after_asking(config)
 
 
 def _prepare(config: Config) -> None:
     settings.refuse_unsupported(config)
+    read_options(config)
     if allocator := config.value("PYTORCH_CUDA_ALLOC_CONF", None):
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = allocator
 

@@ -16,6 +16,7 @@ from returnn_core_engine_torch.checkpoints.torch_files import model_path, read_t
 from returnn_core_engine_torch.checkpoints.unit import MODEL, OPTIMIZER, Unit, read_manifest, verify_file
 
 PARTIAL_FORMAT, PARTIAL_VERSION = "returnn-core save within an epoch", 1
+EXTRAS, EXTRAS_VERSION = "returnn_core", 1  # Our entry in an optimizer file. RETURNN passes over it.
 
 
 @attrs.define(kw_only=True)
@@ -29,10 +30,13 @@ class Origin:
     optimizer: Mapping[str, Any] | None = None  # The content of an optimizer file.
     progress: Mapping[str, Any] | None = None  # Only from a save within an epoch.
     manifest: Manifest | None = None
+    is_intact_save: bool = False  # The weights and the optimizer state are known to be of one save.
+    own_weights: Mapping[str, Any] | None = None  # The entries in which this rank differs from `weights`.
 
     @property
     def is_resumed(self) -> bool:
-        return bool(self.finished_epochs or self.progress)
+        """Whether the weights stand for an epoch, as those of `load` do. Imported ones come before the first."""
+        return bool(self.progress) or (self.weights is not None and self.model_epoch > 0)
 
 
 def training_origin(config: Config, store: Store | None, last_epoch: int) -> Origin:
@@ -59,7 +63,7 @@ def training_origin(config: Config, store: Store | None, last_epoch: int) -> Ori
 def inference_origin(config: Config) -> Origin:
     if load := config.value("load", None):
         return _from_file(model_path(load))
-    if config.int("load_epoch", None):
+    if config.int("load_epoch", None) not in (None, 0, -1):  # RETURNN's spellings of "unset".
         settings.required(config, "model", "the prefix of the checkpoints that load_epoch counts")
         unit = Store(config.value("model", "")).unit(settings.count(config, "load_epoch", 1))
         return _from_file(model_path(str(unit)))
@@ -92,18 +96,15 @@ def _from_unit(unit: Unit, manifest: Manifest | None) -> Origin:
     path = str(unit)
     content = read_torch_file(path)
     origin = _from_content(content, path)
-    origin.manifest = manifest
+    origin.manifest, origin.is_intact_save = manifest, manifest is not None or not unit.ends_epoch
     if unit.ends_epoch:
         origin.model_epoch = origin.finished_epochs = unit.epoch
         origin.optimizer = read_torch_file(unit.stem + OPTIMIZER)
         return origin
     require_version(content["version"], PARTIAL_VERSION, path)
     origin.model_epoch, origin.model_step = content["get_model"]
-    origin.finished_epochs, origin.optimizer, origin.progress = (
-        unit.epoch - 1,
-        content["optimizer"],
-        content["progress"],
-    )
+    origin.optimizer, origin.progress = content["optimizer"], content["progress"]
+    origin.finished_epochs = unit.epoch - 1
     return origin
 
 

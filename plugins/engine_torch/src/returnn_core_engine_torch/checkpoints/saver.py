@@ -14,6 +14,7 @@ from returnn_core_engine_torch.checkpoints.cleanup import Retention, remove_unit
 from returnn_core_engine_torch.checkpoints.origin import PARTIAL_FORMAT, PARTIAL_VERSION
 from returnn_core_engine_torch.checkpoints.store import Store
 from returnn_core_engine_torch.checkpoints.unit import MODEL, OPTIMIZER, PARTIAL, WRITER, Unit
+from returnn_core_engine_torch.distributed.team import Snapshot
 from returnn_core_engine_torch.optimization.updater import Updater
 from returnn_core_engine_torch.progress import Progress
 from returnn_core_engine_torch.runner import Runner
@@ -26,7 +27,7 @@ def engine_version() -> str:
 
 
 class Saver:
-    """Without a store it saves nothing."""
+    """Without a store it saves nothing. All ranks take part in a save, and their leader writes it."""
 
     def __init__(self, config: Config, store: Store | None, runner: Runner, updater: Updater, history: History) -> None:
         self._store, self._runner, self._updater, self._history = store, runner, updater, history
@@ -38,37 +39,27 @@ class Saver:
         self._saved_at = time.monotonic()
         self._non_finite_by_design = self._non_finite()  # Such as masks of minus infinity.
 
-    def is_due(self, step: int) -> bool:
+    def steps_call_for_save(self, step: int) -> bool:
         """Whether to save within the epoch, after `step` steps in all."""
-        if self._every_steps and step % self._every_steps == 0:
-            return True
-        return bool(self._every_seconds) and time.monotonic() - self._saved_at >= self._every_seconds
+        return bool(self._store and self._every_steps) and step % self._every_steps == 0
+
+    def clock_calls_for_save(self) -> bool:
+        return bool(self._store and self._every_seconds) and time.monotonic() - self._saved_at >= self._every_seconds
 
     def gets_checkpoint(self, epoch: int, last_epoch: int) -> bool:
         return epoch % self._every_epochs == 0 or epoch == last_epoch
 
     def save_epoch(self, progress: Progress) -> None:
         if self._store is not None:
-            facts = self._facts(progress)
-            model, optimizer = {"model": self._runner.model.state_dict(), **facts}, self._updater.state() | facts
-            self._save(self._store, self._store.unit(progress.epoch), progress, {MODEL: model, OPTIMIZER: optimizer})
+            self._save(self._store, self._store.unit(progress.epoch), progress)
 
     def save_within_epoch(self, progress: Progress) -> None:
         if self._store is not None:
-            content = {
-                "format": PARTIAL_FORMAT,
-                "version": PARTIAL_VERSION,
-                "model": self._runner.model.state_dict(),
-                "optimizer": self._updater.state(),
-                "progress": progress.state() | {"accumulation": self._updater.accumulation()},
-                "get_model": self._runner.model_arguments,
-                **self._facts(progress),
-            }
-            self._save(self._store, self._store.unit(progress.epoch, progress.step), progress, {PARTIAL: content})
+            self._save(self._store, self._store.unit(progress.epoch, progress.step), progress)
 
     def finish_epoch(self, epoch: int, saved: bool) -> None:
         """Prunes, once the epoch's checkpoint is committed and its scores are known. Safe to repeat."""
-        if self._store is None:
+        if self._store is None or not self._runner.team.is_leader:
             return
         unit = self._store.unit(epoch)
         if saved:
@@ -81,27 +72,46 @@ class Saver:
         if saved:
             unit.mark_finished(self._history.text(epoch))
 
-    def _facts(self, progress: Progress) -> dict[str, Any]:
-        return {
-            "epoch": progress.epoch,
-            "step": progress.step,
-            "effective_learning_rate": self._updater.learning_rate,
-            "returnn_version": engine_version(),
-        }
-
-    def _save(self, store: Store, unit: Unit, progress: Progress, contents: dict[str, Any]) -> None:
+    def _save(self, store: Store, unit: Unit, progress: Progress) -> None:
+        """A rank with unsound weights fails before it has handed in its part, so nothing is written."""
         if poisoned := sorted(self._non_finite() - self._non_finite_by_design):
             raise UserError(
                 f"After step {progress.step - 1} the weights {examples(poisoned)} are not finite, so {unit} is not "
                 "saved. Lower the learning rate, clip gradients, or set num_allowed_consec_invalid_gradient_steps."
             )
-        writers = {ending: functools.partial(torch.save, content) for ending, content in contents.items()}
-        log.debug("Saving %s", unit)
-        unit.save(writers, progress.step, self._history.text(progress.epoch))
-        store.drop_partials(unit)
+        team, updater = self._runner.team, self._updater
+        position = None if unit.ends_epoch else progress.state() | {"accumulation": updater.accumulation()}
+        own = Snapshot(self._runner.model.state_dict(), updater.state(), progress.step, position)
+        if (snapshot := team.collect(own)) is not None:
+            contents = self._contents(snapshot, progress.epoch)
+            writers = {ending: functools.partial(torch.save, content) for ending, content in contents.items()}
+            log.debug("Saving %s", unit)
+            unit.save(writers, progress.step, self._history.text(progress.epoch))
+            store.drop_partials(unit)
+        path = team.from_leader(str(unit))  # No rank goes on, or exits, before the save is on the disk.
         self._saved_at = time.monotonic()
         for observer in self._runner.observers:
-            observer.checkpoint_saved(str(unit))
+            observer.checkpoint_saved(path)
+
+    def _contents(self, snapshot: Snapshot, epoch: int) -> dict[str, Any]:
+        """By the files' endings."""
+        facts = {
+            "epoch": epoch,
+            "step": snapshot.step,
+            "effective_learning_rate": self._updater.learning_rate,
+            "returnn_version": engine_version(),
+        }
+        if snapshot.progress is None:
+            return {MODEL: {"model": snapshot.weights, **facts}, OPTIMIZER: snapshot.optimizer | facts}
+        content = {
+            "format": PARTIAL_FORMAT,
+            "version": PARTIAL_VERSION,
+            "model": snapshot.weights,
+            "optimizer": snapshot.optimizer,
+            "progress": snapshot.progress,
+            "get_model": self._runner.model_arguments,
+        }
+        return {PARTIAL: content | facts}
 
     def _non_finite(self) -> set[str]:
         model = self._runner.model
@@ -110,8 +120,12 @@ class Saver:
             name
             for is_sound, tensors in tests
             for name, tensor in tensors
-            if _is_dense_float(tensor) and not is_sound(tensor.detach()).all()
+            if _is_dense_float(tensor) and not is_sound(_own_part(tensor.detach())).all()
         }
+
+
+def _own_part(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
 def _is_dense_float(tensor: torch.Tensor) -> bool:

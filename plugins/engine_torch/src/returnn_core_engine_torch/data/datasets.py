@@ -5,15 +5,20 @@ from contextlib import ExitStack
 from typing import Any
 
 from returnn_core import Config, Dataset, UserError, open_dataset
-from returnn_core.kit import log
+from returnn_core.kit import Ranks, log
 from returnn_core_engine_torch import settings
 
 _BATCHING_OPTIONS = ("chunking", "min_chunk_size", "chunking_variance", "context_window")
 _MAIN_SETS = ("train", "dev", "eval")
 
 
-def training_set(config: Config, resources: ExitStack) -> Dataset:
-    return _open(config, "train", settings.required(config, "train", "the dataset to train on"), resources)
+def training_set(config: Config, resources: ExitStack, ranks: Ranks | None = None) -> Dataset:
+    """Only this dataset differs between ranks: by its seed, or else by its shard."""
+    spec = settings.required(config, "train", "the dataset to train on")
+    dataset = _open(config, "train", spec, resources, ranks=ranks)
+    if ranks and ranks.size > 1 and dataset.options.ranks != ranks and not dataset.divides_by_rank:
+        raise UserError("'train' is a dataset that is open already, so all ranks would read the same. Give its dict.")
+    return dataset
 
 
 def evaluation_sets(config: Config, resources: ExitStack) -> dict[str, Dataset]:
@@ -47,13 +52,17 @@ def _given(config: Config, name: str) -> Any:
     return None if spec in ("", False) else spec
 
 
-def _open(config: Config, name: str, spec: Any, resources: ExitStack, default_order: bool = True) -> Dataset:
-    defaults = {}
+def _open(
+    config: Config, name: str, spec: Any, resources: ExitStack, default_order: bool = True, ranks: Ranks | None = None
+) -> Dataset:
+    defaults: dict[str, Any] = {}
+    if ranks and ranks.size > 1 and not ranks.seed_by_rank:
+        defaults |= {"_num_shards": ranks.size, "_shard_index": ranks.rank}
     if default_order and name in ("dev", "eval"):
         defaults["seq_ordering"] = "sorted"
     elif name == "train" and isinstance(spec, Mapping) and (batching := config.value("batching", None)):
         defaults["seq_ordering"] = batching
-    dataset = resources.enter_context(open_dataset(spec, name=name, defaults=defaults))
+    dataset = resources.enter_context(open_dataset(spec, name=name, defaults=defaults, ranks=ranks))
     for option in dataset.options.changed(*_BATCHING_OPTIONS):
         log.warning(
             "Dataset %r: its option %r has no effect with the torch engine, as in RETURNN. "

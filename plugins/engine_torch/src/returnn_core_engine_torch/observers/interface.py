@@ -16,6 +16,9 @@ class Run:
     model: Any
     device: str
     request_stop: Callable[[], None]  # Acts like SIGINT: a training saves after the current step and exits.
+    rank: int = 0  # Each rank has observers of its own.
+    num_ranks: int = 1
+    describe_waiting: Callable[[], str] = str  # Which ranks wait, and for what. Any thread may call it.
 
 
 @attrs.define(kw_only=True)

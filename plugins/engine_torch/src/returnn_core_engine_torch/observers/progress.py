@@ -4,11 +4,14 @@ import logging
 
 from returnn_core import Config
 from returnn_core.kit import Progress, log
+from returnn_core_engine_torch.distributed.launch import is_leader
 from returnn_core_engine_torch.observers.interface import Observer, Pass, Step
 from returnn_core_engine_torch.observers.log import wants_details
 
 
-def observe(config: Config) -> Observer:
+def observe(config: Config) -> Observer | None:
+    if not is_leader(config):
+        return None
     return _Progress(lines=not (wants_details(config) or log.isEnabledFor(logging.DEBUG)))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from returnn_core import Config
 from returnn_core.kit import log
+from returnn_core_engine_torch.distributed.launch import is_leader
 from returnn_core_engine_torch.observers.interface import Observer, Run
 
 _SAFETY_FACTOR = 1.2
@@ -15,7 +16,7 @@ _SAFETY_FACTOR = 1.2
 
 def observe(config: Config) -> Observer | None:
     wanted = config.is_true("stop_for_resubmission_when_low_time_left") and "SLURM_JOB_ID" in os.environ
-    return _TimeLimit() if wanted else None
+    return _TimeLimit() if wanted and is_leader(config) else None
 
 
 class _TimeLimit(Observer):

@@ -4,12 +4,13 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 
 from returnn_core import Config
 from returnn_core.kit import log
 from returnn_core_engine_torch import settings
-from returnn_core_engine_torch.observers.interface import Observer, Pass, Step
+from returnn_core_engine_torch.observers.interface import Observer, Pass, Run, Step
 from returnn_core_engine_torch.plugin import STACK_DUMP_SIGNAL
 
 
@@ -21,9 +22,13 @@ def observe(config: Config) -> Observer | None:
 class _StallWatch(Observer):
     def __init__(self, patience: float) -> None:
         self._patience, self._last_sign = patience, time.monotonic()
+        self._describe_waiting: Callable[[], str] = str
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="stall-watch", daemon=True)
         self._thread.start()
+
+    def run_started(self, run: Run) -> None:
+        self._describe_waiting = run.describe_waiting
 
     def pass_started(self, current: Pass) -> None:
         self._last_sign = time.monotonic()
@@ -41,10 +46,10 @@ class _StallWatch(Observer):
             now, since = time.monotonic(), self._last_sign
             if now - since > max(self._patience, 2 * (reported - since)):  # The pauses between reports double.
                 reported = now
-                _report(now - since)
+                _report(now - since, self._describe_waiting())
 
 
-def _report(seconds: float) -> None:
+def _report(seconds: float, waiting: str) -> None:
     import psutil
 
     names = {thread.ident: thread.name for thread in threading.enumerate()}
@@ -53,7 +58,12 @@ def _report(seconds: float) -> None:
         for ident, frame in sys._current_frames().items()
         if ident != threading.get_ident()
     )
-    log.warning("No step has ended for %.0f s. Data workers print their stacks to standard error.\n%s", seconds, stacks)
+    sentences = [
+        f"No step has ended for {seconds:.0f} s.",
+        waiting,
+        "Data workers print their stacks to standard error.",
+    ]
+    log.warning("%s\n%s", " ".join(filter(None, sentences)), stacks)
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             child.send_signal(STACK_DUMP_SIGNAL)

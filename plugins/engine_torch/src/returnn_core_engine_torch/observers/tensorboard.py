@@ -3,11 +3,12 @@
 from returnn_core import Config, UserError
 from returnn_core.kit import check_options
 from returnn_core_engine_torch import settings
+from returnn_core_engine_torch.distributed.launch import is_leader
 from returnn_core_engine_torch.observers.interface import Observer, Pass, Step
 
 
 def observe(config: Config) -> Observer | None:
-    wanted = config.is_true("use_tensorboard") and config.value("task", "train") == "train"
+    wanted = config.is_true("use_tensorboard") and config.value("task", "train") == "train" and is_leader(config)
     return _TensorBoard(config) if wanted and not config.is_true("dry_run") else None
 
 

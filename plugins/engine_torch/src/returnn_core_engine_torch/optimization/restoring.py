@@ -1,6 +1,6 @@
 """Fitting a saved optimizer state to the present optimizer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,12 @@ _REMEDY = "Undo the change, or start a new training from these weights with impo
 _NOT_OPTIONS = ("params", "param_names", "lr", "learning_rate_multiplier")
 
 
-def restore_optimizer(optimizer: torch.optim.Optimizer, names: Sequence[str], content: Mapping[str, Any]) -> None:
+def restore_optimizer(
+    optimizer: torch.optim.Optimizer,
+    names: Sequence[str],
+    content: Mapping[str, Any],
+    own_share: Callable[[Any, Any], Any],
+) -> None:
     """`names` has the parameters' names in group order. `content` is an optimizer file, or a bare state dict."""
     saved, class_name = content.get("optimizer", content), type(optimizer).__name__
     if "param_groups" not in saved:
@@ -28,8 +33,14 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, names: Sequence[str], co
         saved = _matched_by_name(optimizer, names, saved, saved_names)
     groups = [{**own, **group} for own, group in zip(optimizer.param_groups, saved["param_groups"], strict=True)]
     _warn_of_overruled_options(optimizer.param_groups, groups)
+    params = (param for group in optimizer.param_groups for param in group["params"])
+    by_index = dict(zip((index for group in groups for index in group["params"]), params, strict=False))
+    state = {
+        index: {k: own_share(v, by_index.get(index)) if isinstance(v, torch.Tensor) else v for k, v in entries.items()}
+        for index, entries in saved["state"].items()
+    }
     try:
-        optimizer.load_state_dict({**saved, "param_groups": groups})
+        optimizer.load_state_dict({**saved, "state": state, "param_groups": groups})
     except ValueError as error:
         raise UserError(f"It does not fit the model ({error}). {_REMEDY}") from None
 

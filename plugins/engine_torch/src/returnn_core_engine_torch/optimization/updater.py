@@ -10,6 +10,7 @@ from returnn_core import Config, UserError
 from returnn_core.kit import forward_compatible_kwargs, importing_much, log
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.manifest import require_version
+from returnn_core_engine_torch.checkpoints.origin import EXTRAS, EXTRAS_VERSION
 from returnn_core_engine_torch.checkpoints.torch_files import plain_values
 from returnn_core_engine_torch.optimization.optimizer import build_optimizer, optimizer_options
 from returnn_core_engine_torch.optimization.restoring import restore_optimizer
@@ -17,13 +18,12 @@ from returnn_core_engine_torch.randomness import random_state
 from returnn_core_engine_torch.runner import Runner
 from returnn_core_engine_torch.scores.schedule import epoch_continuous
 
-EXTRAS, EXTRAS_VERSION = "returnn_core", 1  # Our entry in an optimizer file. RETURNN passes over it.
 _ACCUMULATION, _INVALID_BUDGET = "accum_grad_multiple_step", "num_allowed_consec_invalid_gradient_steps"
 
 
 class Updater:
     def __init__(self, config: Config, runner: Runner, learning_rate: float) -> None:
-        self._options, self._device = optimizer_options(config), runner.device
+        self._options, self._device, self._team = optimizer_options(config), runner.device, runner.team
         with importing_much():  # The first optimizer imports torch's compiler.
             self.optimizer = build_optimizer(self._options, runner.model, learning_rate)
         self.learning_rate = learning_rate
@@ -54,7 +54,8 @@ class Updater:
         (objective if self._scaler is None else self._scaler.scale(objective)).backward()
         self.pending_batches += 1
 
-    def is_due(self, epoch: int, step: int, complete_frac: float | None) -> bool:
+    def is_due_after(self, epoch: int, step: int, complete_frac: float | None) -> bool:
+        """Whether the coming step ends in an update."""
         if self._group_size_at is not None:
             size = self._group_size_at(
                 epoch=epoch,
@@ -63,7 +64,7 @@ class Updater:
                 **forward_compatible_kwargs(),
             )
             self._group_size = settings.whole_number(size, f"The result of {_ACCUMULATION}", 1)
-        return self.pending_batches >= self._group_size
+        return self.pending_batches + 1 >= self._group_size
 
     def update(self) -> dict[str, float]:
         """Applies the pending gradients. Returns measures to report beside the losses."""
@@ -86,9 +87,8 @@ class Updater:
 
     def discard(self) -> None:
         if type(self.optimizer).zero_grad is torch.optim.Optimizer.zero_grad:
-            for (
-                group
-            ) in self.optimizer.param_groups:  # The same, without the cost of its profiler and compiler wrappers.
+            # The same, without the cost of its profiler and compiler wrappers.
+            for group in self.optimizer.param_groups:
                 for param in group["params"]:
                     param.grad = None
         else:
@@ -113,14 +113,14 @@ class Updater:
 
     def restore(self, content: Mapping[str, Any]) -> dict[str, Any] | None:
         """Takes the content of an optimizer file. Returns its random state, which RETURNN's files lack."""
-        restore_optimizer(self.optimizer, list(self._named_params()), content)
+        restore_optimizer(self.optimizer, list(self._named_params()), content, self._team.own_share)
         if (extras := content.get(EXTRAS)) is None:
             return None
         require_version(extras["version"], EXTRAS_VERSION, "It")
         self._invalid_in_a_row = extras["invalid_updates_in_a_row"]
         if self._scaler is not None and extras["grad_scaler"]:
             self._scaler.load_state_dict(extras["grad_scaler"])
-        return dict(extras["random"])
+        return dict(extras["random"]) if extras["random"] else None
 
     def accumulation(self) -> dict[str, Any]:
         gradients = {name: param.grad for name, param in self._named_params().items() if param.grad is not None}
@@ -129,7 +129,8 @@ class Updater:
     def restore_accumulation(self, saved: Mapping[str, Any]) -> None:
         self.pending_batches = saved["batches"]
         for name, param in self._named_params().items():
-            param.grad = saved["gradients"][name].to(param) if name in saved["gradients"] else None
+            whole = saved["gradients"].get(name)
+            param.grad = None if whole is None else self._team.own_share(whole.to(param.device, param.dtype), param)
 
     def _named_params(self) -> dict[str, torch.Tensor]:
         names = {id(param): name for name, param in self._model.named_parameters()}
@@ -150,7 +151,8 @@ class Updater:
     def _shape_gradients(self, params: list[Any]) -> None:
         for param in params if self._noise else ():
             bound = 2 * self._noise
-            param.grad += torch.nn.init.trunc_normal_(torch.empty_like(param.grad), 0, self._noise, -bound, bound)
+            noise = torch.nn.init.trunc_normal_(torch.empty_like(_whole(param.grad)), 0, self._noise, -bound, bound)
+            param.grad += self._team.common_noise(noise, param.grad)
         if self._clip_value and params:
             torch.nn.utils.clip_grad_value_(params, self._clip_value)
         if self._clip_norm:
@@ -158,4 +160,9 @@ class Updater:
 
 
 def _norm(params: list[Any], order: float) -> torch.Tensor:
-    return torch.nn.utils.get_total_norm([param.grad for param in params], order)
+    return _whole(torch.nn.utils.get_total_norm([param.grad for param in params], order))
+
+
+def _whole(tensor: torch.Tensor) -> torch.Tensor:
+    """Of a tensor that may be divided among the ranks."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor

@@ -22,7 +22,8 @@ class Stopped(Exception):
 
 
 class StopRequest:
-    def __init__(self) -> None:
+    def __init__(self, echo_seconds: float = _ECHO_SECONDS) -> None:
+        self._echo_seconds = echo_seconds
         self.signal: int | None = None
         self._signalled_at: float | None = None
 
@@ -34,7 +35,7 @@ class StopRequest:
         first, now = self._signalled_at, time.monotonic()
         if first is None:
             self.signal, self._signalled_at = number, now
-        return first is not None and now - first > _ECHO_SECONDS
+        return first is not None and now - first > self._echo_seconds
 
     @contextmanager
     def listening(self) -> Iterator[None]:

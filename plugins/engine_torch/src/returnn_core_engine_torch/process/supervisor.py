@@ -10,6 +10,7 @@ from typing import Any
 from returnn_core import Config
 from returnn_core.kit import log
 from returnn_core_engine_torch.checkpoints.store import Store
+from returnn_core_engine_torch.distributed.options import is_distributed
 from returnn_core_engine_torch.process.stopping import RELAY_SIGNAL, STOP_SIGNALS, StopRequest, handling
 
 _LIFELINE_VARIABLE = "RETURNN_CORE_SUPERVISOR_PIPE"
@@ -19,6 +20,7 @@ _STOPPED_ON_REQUEST = [128 + number for number in STOP_SIGNALS]
 def is_wanted(config: Config) -> bool:
     return (
         config.is_true("use_train_proc_manager")
+        and not is_distributed(config)  # torchrun restarts ranks.
         and _LIFELINE_VARIABLE not in os.environ
         and config.value("start_epoch", "auto") == "auto"
         and config.value("model", None) is not None

@@ -12,10 +12,10 @@ from returnn_core_engine_torch.scores.score_file import META, EpochData, Epochs,
 
 
 class History:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, writes: bool = True) -> None:
         self.path = config.value("learning_rate_file", None) or None
         self.epochs: Epochs = {}
-        self._writes = not config.is_true("dry_run")
+        self._writes = writes and not config.is_true("dry_run")
         self._prefixes = settings.mapping(config.typed_value("score_prefixes"), "score_prefixes")
 
     def restore(self, saved: Epochs | None, last_trained: int) -> None:

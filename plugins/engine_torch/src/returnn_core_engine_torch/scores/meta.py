@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 from returnn_core_engine_torch.checkpoints.saver import engine_version
+from returnn_core_engine_torch.distributed.team import Team
 from returnn_core_engine_torch.progress import Progress
 
 
-def epoch_meta(progress: Progress, first_rate: float, device: torch.device) -> dict[str, Any]:
+def epoch_meta(progress: Progress, first_rate: float, device: torch.device, team: Team) -> dict[str, Any]:
     meta = {
         "global_train_step": progress.first_step,
         "global_train_step_end": progress.step,
@@ -25,7 +26,7 @@ def epoch_meta(progress: Progress, first_rate: float, device: torch.device) -> d
         "hostname": socket.gethostname(),
         "device": str(device),
         "cpu": _cpu_name(),
-        "distributed": None,
+        "distributed": team.reduce_type and f"<DistributedContext size={team.size} reduce_type={team.reduce_type}>",
         "returnn": engine_version(),
         "torch": str(torch.__version__),
     }

@@ -1,7 +1,7 @@
 """The running sums of a pass's losses."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -15,6 +15,13 @@ class Tally:
     sums: dict[str, tuple[float, float]] = attrs.field(factory=dict)  # By name: the sum, and what it is divided by.
     exp_names: list[str] = attrs.field(factory=list)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Tally"]) -> "Tally":
+        whole = cls(parts[0].with_exp, exp_names=list(dict.fromkeys(name for p in parts for name in p.exp_names)))
+        for part in parts:
+            whole._count(part.sums)
+        return whole
+
     def add(self, losses: Mapping[str, Any], measures: Mapping[str, float] | None = None) -> dict[str, float]:
         """Counts a step's marked losses and further measures, and returns the step's own values."""
         step = {name: (loss.total.item(), _number(loss.count)) for name, loss in losses.items()}
@@ -22,9 +29,7 @@ class Tally:
             self.exp_names += [n for n, loss in losses.items() if not loss.as_error and n not in self.exp_names]
         if measures:
             step.update((name, (value, 1.0)) for name, value in measures.items())
-        for name, (total, count) in step.items():
-            old_total, old_count = self.sums.get(name, (0.0, 0.0))
-            self.sums[name] = old_total + total, old_count + count
+        self._count(step)
         return self._means(step)
 
     def scores(self) -> dict[str, float]:
@@ -32,6 +37,11 @@ class Tally:
 
     def non_finite(self) -> list[str]:
         return [name for name, (total, _) in self.sums.items() if not math.isfinite(total)]
+
+    def _count(self, sums: Mapping[str, tuple[float, float]]) -> None:
+        for name, (total, count) in sums.items():
+            old_total, old_count = self.sums.get(name, (0.0, 0.0))
+            self.sums[name] = old_total + total, old_count + count
 
     def _means(self, sums: Mapping[str, tuple[float, float]]) -> dict[str, float]:
         means = {name: total / count if count else math.nan for name, (total, count) in sums.items()}

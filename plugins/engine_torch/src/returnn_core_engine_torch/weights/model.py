@@ -14,7 +14,13 @@ from returnn_core_engine_torch.weights.preload import Preloaded, fill, preload
 
 
 def build_model(
-    config: Config, origin: Origin, device: torch.device, float_dtype: torch.dtype | None, *, training: bool
+    config: Config,
+    origin: Origin,
+    device: torch.device,
+    float_dtype: torch.dtype | None,
+    *,
+    training: bool,
+    moves: bool = True,
 ) -> torch.nn.Module:
     get_model = settings.required_callback(config, "get_model", "epoch, step")
     hooks = [settings.checked_callback(hook, "load_model_post_hooks") for hook in config.list("load_model_post_hooks")]
@@ -29,7 +35,8 @@ def build_model(
         model.to(float_dtype)
 
     preloaded = _load(model, config, origin, training)
-    model.to(device)
+    if moves:
+        model.to(device)
     _turn_into_buffers(model, preloaded.frozen)
     for hook in hooks:
         hook(model=given, **forward_compatible_kwargs())

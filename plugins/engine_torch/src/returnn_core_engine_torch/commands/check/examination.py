@@ -13,6 +13,7 @@ from returnn_core_engine_torch.commands.check.model import ModelCheck
 from returnn_core_engine_torch.commands.check.step import run_step
 from returnn_core_engine_torch.commands.check.survey import Survey
 from returnn_core_engine_torch.data.extern_data import templates
+from returnn_core_engine_torch.distributed.options import read_options
 from returnn_core_engine_torch.forwarding import forward_batching, forward_callback
 
 _STEPS = {"train": "train_step", "eval": "train_step", "forward": "forward_step"}
@@ -60,6 +61,7 @@ class _Examination:
     def run(self, report: dict[str, Any], deep: bool, step: bool) -> None:
         config, task, findings = self._config, self._task, self._findings
         findings.attempt_each_key(settings.refuse_unsupported, changed(config))
+        findings.attempt(read_options, config)
         has_step = findings.attempt(settings.required_callback, config, _STEPS[task], "model, extern_data")
         last_epoch = (findings.attempt(settings.count, config, "num_epochs", 5) or 1) if task == "train" else 1
         if task == "forward":

@@ -1,0 +1,71 @@
+"""Starting torch's default process group."""
+
+import os
+import time
+import uuid
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from returnn_core import UserError
+from returnn_core.kit import log
+from returnn_core_engine_torch.distributed.launch import Launch
+
+_POLL_SECONDS = 0.02
+
+
+def connect(launch: Launch, device: torch.device, backend: str | None, timeout: timedelta) -> None:
+    if not dist.is_available() or not dist.is_gloo_available():
+        raise UserError("torch_distributed needs a build of torch that has torch.distributed with gloo. Install one.")
+    if dist.is_initialized():  # By the config's own code.
+        return
+    backend = _backend(backend, device)
+    if missing := [name for name in ("MASTER_ADDR", "MASTER_PORT") if not os.environ.get(name)]:
+        raise UserError(f"torch_distributed needs the variable {missing[0]}. Start the run with torchrun.")
+    log.info("Rank %d of %d, on %s, joins the others through %s.", launch.rank, launch.size, device, backend)
+    try:
+        store, _, _ = next(dist.rendezvous("env://", timeout=timeout))
+        store = dist.PrefixStore(_name_of_attempt(store, launch, timeout), store)
+        dist.init_process_group(backend, store=store, rank=launch.rank, world_size=launch.size, timeout=timeout)
+    except (dist.DistError, TimeoutError) as error:
+        raise UserError(
+            f"Rank {launch.rank} cannot join the others at {os.environ['MASTER_ADDR']}:{os.environ['MASTER_PORT']}: "
+            f"{error} Look into their logs for an error at the start, and check that the address can be reached."
+        ) from None
+
+
+def _backend(asked: str | None, device: torch.device) -> str:
+    backend = str(asked or "cpu:gloo,cuda:nccl").lower().replace(" ", "")
+    if ":" in backend:
+        backend = dict(part.partition(":")[::2] for part in backend.split(",")).get(device.type, "")
+    if not backend or not dist.is_backend_available(backend) or (backend == "nccl" and device.type == "cpu"):
+        raise UserError(
+            f"torch_distributed: this torch cannot use the backend {asked or backend!r} on the device {device}. "
+            "Remove the option, or use 'gloo'."
+        )
+    return "cpu:gloo,cuda:nccl" if backend == "nccl" else backend  # The user's code may send CPU tensors too.
+
+
+def _name_of_attempt(store: Any, launch: Launch, timeout: timedelta) -> str:
+    """A new name that all ranks agree on.
+
+    torchrun's store outlives a restart, with the addresses of dead ranks in it, and its count of restarts can differ
+    between machines. So each rank asks under a new name of its own, and the leader answers whatever it finds.
+    """
+    own, store = uuid.uuid4().hex, dist.PrefixStore("returnn-core", store)
+    if launch.rank:
+        store.set(f"asks/{launch.rank}", own)
+        name: str = store.get(f"answer/{own}").decode()
+        store.set(f"{name}/heard/{launch.rank}", "")
+        return name
+    deadline, missing = time.monotonic() + timeout.total_seconds(), list(range(1, launch.size))
+    while missing := [rank for rank in missing if not store.check([f"{own}/heard/{rank}"])]:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"The ranks {missing} have not come.")
+        for rank in missing:
+            if store.check([f"asks/{rank}"]):
+                store.set(f"answer/{store.get(f'asks/{rank}').decode()}", own)
+        time.sleep(_POLL_SECONDS)
+    return own

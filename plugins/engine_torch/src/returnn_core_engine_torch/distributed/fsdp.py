@@ -1,0 +1,127 @@
+"""`reduce_type = "fsdp"`: each rank holds a part of the parameters, their gradients and the optimizer's state."""
+
+import fnmatch
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FSDPModule, fully_shard
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from returnn_core import UserError
+from returnn_core.kit import examples, log
+from returnn_core_engine_torch.data.transfer import Transfer
+from returnn_core_engine_torch.distributed.lockstep import LockstepTeam, StepModule
+from returnn_core_engine_torch.distributed.several import map_tensors
+from returnn_core_engine_torch.distributed.team import Batches, Snapshot
+from returnn_core_engine_torch.weights.model import users_module
+
+
+class FsdpTeam(LockstepTeam):
+    holds_whole_model = False
+
+    def adopt(self, model: torch.nn.Module) -> None:
+        """The model is still on the CPU. Each unit goes to the device as it is divided."""
+        super().adopt(model)
+        if scalars := [name for name, param in model.named_parameters() if not param.ndim]:
+            raise UserError(
+                f"'fsdp' cannot divide the scalar parameters {examples(scalars)}. Give them the shape (1,)."
+            )
+        arguments = {"mesh": init_device_mesh(self._device.type, (self.size,)), **self._options.options}
+        units = _units(model, self._options.shard_modules)
+        for unit in reversed(units.values()):  # Inner ones first.
+            fully_shard(unit, **arguments)
+        self._root: Any = StepModule(model)
+        fully_shard(self._root, **arguments)
+        log.info("Gathered only while they run: %s.", examples(units, 10) or "no modules; name some in shard_modules")
+
+    def evaluation_batches(self, batches: Batches, transfer: Transfer) -> Batches:
+        while True:
+            item = next(batches, None)
+            rows = self._group.table([item is not None, self.stop.signal or 0], "evaluate a batch")
+            has_batch, signals = zip(*rows, strict=True)
+            self._stop_for(int(max(signals)))
+            if not any(has_batch):
+                return
+            yield self._with_fillers(item, has_batch, transfer)
+
+    def evaluate(self, forward: Callable[[], None]) -> None:
+        self._root(forward)
+        self._reshard()
+
+    def collect(self, own: Snapshot) -> Snapshot | None:
+        def whole(tensor: torch.Tensor) -> torch.Tensor | None:
+            if not isinstance(tensor, DTensor):
+                return tensor
+            gathered = tensor.full_tensor()
+            return gathered.cpu() if self.is_leader else None
+
+        with self._group.doing("waits to gather the parts of the model"):
+            gathered = Snapshot(*map_tensors(whole, tuple(own)))
+        if gathered.progress is not None and not self.is_leader:
+            del gathered.progress["accumulation"]  # Each backward pass averages, so the leader's holds for all.
+        return super().collect(gathered)
+
+    def own_share(self, whole: torch.Tensor, like: torch.Tensor | None) -> torch.Tensor:
+        if not isinstance(like, DTensor) or whole.shape != like.shape:
+            return whole
+        return distribute_tensor(whole.to(self._device), like.device_mesh, like.placements)
+
+    def _share_gradients(
+        self, forward: Callable[[], torch.Tensor], backward: Callable[[torch.Tensor], None], completes_update: bool
+    ) -> None:
+        backward(self._root(forward))
+
+    def _reshard(self) -> None:
+        """Without a backward pass, units may stay gathered."""
+        for module in self._root.modules():
+            if isinstance(module, FSDPModule):
+                module.reshard()
+
+
+def _units(model: torch.nn.Module, asked: tuple[Any, ...] | None) -> dict[str, torch.nn.Module]:
+    """The modules whose parameters are gathered just for their call. All others are gathered for the whole step."""
+    if asked is None:
+        return _listed_layers(model)
+    units: dict[str, torch.nn.Module] = {}
+    for wanted in asked:
+        if not (names := [name for name, module in model.named_modules() if name and _matches(wanted, name, module)]):
+            raise UserError(
+                f"shard_modules has {wanted!r}, which matches no module. "
+                f"Use a class, or a pattern for names such as {examples([name for name, _ in model.named_children()])}."
+            )
+        units.update((name, model.get_submodule(name)) for name in names)
+    if unfit := [name for name, module in units.items() if not _can_be_unit(model, module)]:
+        raise UserError(
+            f"shard_modules matches {examples(unfit)}. Name only torch modules that have a forward method and share "
+            "no parameter with others."
+        )
+    return dict(sorted(units.items(), key=lambda unit: unit[0].count(".")))
+
+
+def _matches(wanted: Any, name: str, module: torch.nn.Module) -> bool:
+    if isinstance(wanted, type):
+        return isinstance(users_module(module), wanted)
+    patterns, parts = str(wanted).split("."), name.split(".")
+    return len(patterns) == len(parts) and all(map(fnmatch.fnmatchcase, parts, patterns))
+
+
+def _listed_layers(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
+    """The members of the outermost ModuleLists, which is where models keep their repeated layers."""
+    units: dict[str, torch.nn.Module] = {}
+    for name, module in model.named_modules():
+        is_listed = bool(name) and isinstance(model.get_submodule(name.rpartition(".")[0]), torch.nn.ModuleList)
+        if is_listed and not any(name.startswith(f"{outer}.") for outer in units) and _can_be_unit(model, module):
+            units[name] = module
+    return units
+
+
+def _can_be_unit(model: torch.nn.Module, module: torch.nn.Module) -> bool:
+    """Calls of an rf module, and of a container's members, pass by the hooks that gather the parameters."""
+    inside, anywhere = (
+        Counter(id(param) for _, param in owner.named_parameters(remove_duplicate=False)) for owner in (module, model)
+    )
+    is_called = users_module(module) is module and type(module).forward is not torch.nn.Module.forward
+    return is_called and bool(inside) and all(anywhere[param] == count for param, count in inside.items())
