@@ -90,8 +90,14 @@ def train_step(*, extern_data, **kwargs):
 """
 
 
+REGROUPED = """
+torch_batching = {"class": "BucketOrderingIterDataPipe", "buckets": [(3, 3), (6, 3)], "length_key": "data"}
+online_shuffle_batches = 3
+"""
+
+
 @pytest.mark.parametrize("stop_at", [1, 3])  # 3 is the last step of the epoch.
-@pytest.mark.parametrize("more", ["", "chunking = '3:2'", "torch_amp = 'bfloat16'"])
+@pytest.mark.parametrize("more", ["", "chunking = '3:2'", "torch_amp = 'bfloat16'", REGROUPED])
 def test_no_step_is_lost_or_repeated(stop_at, more):
     def steps(seen):
         return [event for event in seen if event[0] == "step"]

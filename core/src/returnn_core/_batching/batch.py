@@ -17,7 +17,7 @@ class Cursor:
 
     position: int = 0
     chunk: int = 0  # How many chunks of the sequence at `position` are used up.
-    batches: int = 0  # In place of those two, where batches leave the epoch's order: how many are done.
+    batches: int = 0  # Where batches leave the epoch's order: how many are done. `position` is then only a guide.
 
 
 @attrs.define

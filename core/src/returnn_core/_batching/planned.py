@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing
-from itertools import starmap
 
 import attrs
 import numpy as np
@@ -72,7 +71,8 @@ def plan_epoch(
         groups = ((positions, int(positions[-1])) for positions in greedy)
     if batching.keeps_order:
         return (Planned(positions, last, Cursor(last + 1)) for positions, last in groups)
-    return starmap(Planned, resumed(groups, batching.shuffle_buffer, epoch, start))
+    rest = resumed(groups, batching.shuffle_buffer, epoch, start)
+    return (Planned(positions, mark, Cursor(mark, batches=done)) for positions, mark, done in rest)
 
 
 def read_plan(

@@ -80,11 +80,11 @@ def _is_bucket(pair: Any) -> bool:
 
 def resumed(
     groups: Iterator[tuple[T, M]], shuffle_buffer: int, epoch: Epoch, start: Cursor
-) -> Iterator[tuple[T, M, Cursor]]:
-    """Of all the epoch's groups and their marks of progress, those from `start` on, each with its end."""
+) -> Iterator[tuple[T, M, int]]:
+    """Of all the epoch's groups and their marks of progress, those from `start` on, each with its number."""
     ordered = _shuffled(groups, shuffle_buffer, epoch) if shuffle_buffer else groups
     for done, (group, mark) in islice(enumerate(ordered, 1), start.batches, None):
-        yield group, mark, Cursor(batches=done)
+        yield group, mark, done
 
 
 def _shuffled(groups: Iterator[tuple[T, M]], buffer_size: int, epoch: Epoch) -> Iterator[tuple[T, M]]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
-from itertools import starmap
 from typing import Any, NamedTuple
 
 from returnn_core._batching.batch import Batch, Cursor, pad
@@ -50,7 +49,8 @@ class StreamedBatches:
             if batching.keeps_order:
                 yield from (self._finish(group, last, last.end) for group, last in groups)
             else:
-                yield from starmap(self._finish, resumed(groups, batching.shuffle_buffer, epoch, start))
+                for group, mark, done in resumed(groups, batching.shuffle_buffer, epoch, start):
+                    yield self._finish(group, mark, Cursor(mark.position, batches=done))
 
     def _greedy(self, pieces: Iterator[_Piece]) -> Iterator[tuple[list[_Piece], _Piece]]:
         varying = callable(self._batching.batch_size) or callable(self._batching.max_seqs)
