@@ -71,7 +71,7 @@ def test_workers_that_disagree_on_the_order_are_caught():
         (multi_proc(table(2), 0), "num_workers is 0"),
         (multi_proc(table(2), sharding_method="dedicate"), "Did you mean 'dedicated'"),
         (multi_proc(table(2, tagz=1), 1), "Dataset 'MultiProcDataset.dataset': .*no option 'tagz'"),
-        (multi_proc(post(opaque(2), map_seq=unchanged), 1, partition_epoch=2), "'partition_epoch'"),
+        (multi_proc(post(opaque(2), map_seq=unchanged), 1, seq_ordering="random"), "'seq_ordering'"),
         (
             multi_proc(post(table(4, _num_shards=2), map_seq=unchanged), sharding_method="dedicated"),
             "every worker would read the same",
