@@ -31,6 +31,7 @@ class FsdpTeam(LockstepTeam):
             )
         arguments = {"mesh": init_device_mesh(self._device.type, (self.size,)), **self._options.options}
         units = _units(model, self._options.shard_modules)
+        self._unit_names = list(units)
         for unit in reversed(units.values()):  # Inner ones first.
             fully_shard(unit, **arguments)
         self._root: Any = StepModule(model)
@@ -72,7 +73,15 @@ class FsdpTeam(LockstepTeam):
     def _share_gradients(
         self, forward: Callable[[], torch.Tensor], backward: Callable[[torch.Tensor], None], completes_update: bool
     ) -> None:
-        backward(self._root(forward))
+        try:
+            backward(self._root(forward))
+        except RuntimeError as error:
+            if self._unit_names and "DTensor" in str(error):
+                error.add_note(
+                    f"With 'fsdp', the parameters of {examples(self._unit_names)} are whole only while their module "
+                    "is called. If the step uses them otherwise, give torch_distributed shard_modules without these."
+                )
+            raise
 
     def _reshard(self) -> None:
         """Without a backward pass, units may stay gathered."""

@@ -24,9 +24,11 @@ class _Log(Observer):
     def __init__(self, shows_sizes: bool, shows_memory: bool) -> None:
         self._shows_sizes, self._shows_memory = shows_sizes, shows_memory
         self._device, self._last_line, self._last_seconds = "cpu", 0.0, 0.0
+        self._rank, self._whose = 0, ""
 
     def run_started(self, run: Run) -> None:
-        self._device = run.device
+        self._device, self._rank = run.device, run.rank
+        self._whose = f" on rank {run.rank}" if run.num_ranks > 1 else ""  # Ranks share standard output.
 
     def pass_started(self, current: Pass) -> None:
         self._last_line, self._last_seconds = time.monotonic(), current.seconds
@@ -39,7 +41,7 @@ class _Log(Observer):
             log.info("%s", self._step_line(current, step, seconds))
 
     def pass_ended(self, current: Pass) -> None:
-        facts = [f"{current.steps} steps in {current.seconds:.1f} s"]
+        facts = [f"{current.steps} steps{self._whose} in {current.seconds:.1f} s"]
         facts.append(f"waiting for data {current.waiting_seconds / max(current.seconds, 1e-9):.1%}")
         padding = [f"{1 - current.frames[key] / n:.1%} of {key}" for key, n in current.padded_frames.items() if n]
         facts += [f"padding {' and '.join(padding)}"] if padding else []
@@ -47,7 +49,8 @@ class _Log(Observer):
         log.info("Epoch %d, %s: %s", current.epoch, current.dataset_name, "; ".join(filter(None, parts)))
 
     def checkpoint_saved(self, path: str) -> None:
-        log.info("Saved %s", path)
+        if not self._rank:
+            log.info("Saved %s", path)
 
     def _step_line(self, current: Pass, step: Step, seconds: float) -> str:
         parts = [_values(step.losses)] if step.losses else []
@@ -60,7 +63,9 @@ class _Log(Observer):
         parts += [*self._memory(), f"{seconds:.3f} s"]
         if done := current.complete_frac:
             parts.append(f"{done:.1%} done, {current.seconds * (1 - done) / done:.0f} s left")
-        return f"Epoch {current.epoch}, {current.dataset_name}, step {current.steps - 1}: {', '.join(parts)}"
+        return (
+            f"Epoch {current.epoch}, {current.dataset_name}, step {current.steps - 1}{self._whose}: {', '.join(parts)}"
+        )
 
     def _memory(self) -> list[str]:
         if not (self._shows_memory and self._device.startswith("cuda")):
