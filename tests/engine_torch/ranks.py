@@ -56,7 +56,8 @@ def train_step(*, model, extern_data, **_):
 def distributed(reduce_type, shard=True, **options):
     options |= {"param_sync_step": options.get("param_sync_step", 2)} if reduce_type == "param" else {}
     options |= {"dataset_distribution": "shard"} if shard else {}
-    return f"torch_distributed = {dict(reduce_type=reduce_type, timeout_sec=200) | options!r}"
+    options |= {"reduce_type": reduce_type, "timeout_sec": 200}
+    return f"torch_distributed = {options!r}"
 
 
 def noted_steps(folder, size, epoch):
