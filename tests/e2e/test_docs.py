@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from returnn_core.kit import get_registry
+from returnn_core import kit
 from support import ROOT, Environment
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")])
@@ -41,4 +41,8 @@ def test_links_lead_to_files(page):
 
 def test_the_config_reference_has_every_key_that_a_plugin_declares():
     documented = set(re.findall(r"`(\w+)", (ROOT / "docs" / "config.md").read_text()))
-    assert sorted(get_registry().config_keys() - documented) == []
+    assert sorted(kit.get_registry().config_keys() - documented) == []
+
+
+def test_the_page_of_the_kit_has_every_name():
+    assert set(kit.__all__) - set(re.findall(r"`(\w+)`", (ROOT / "docs" / "kit.md").read_text())) == set()
