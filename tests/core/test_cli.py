@@ -1,10 +1,11 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
-from support import cli_error, run_cli
+from support import CLI, cli_error, run_cli
 
 
 @pytest.fixture
@@ -79,6 +80,8 @@ def test_a_broken_plugin_is_named_and_does_not_stop_the_others(site, source):
         ("network = {}", "is a TensorFlow config"),
         ("task = 'config:mian'\ndef main(): pass", "Did you mean 'main'"),
         ("log_verbosity = 9", "0 to 5"),
+        ("from math import log", "'log' is <built-in function log>"),
+        ("startup_callback = lambda: None", "with the keyword config"),
     ],
 )
 def test_config_mistakes_get_one_line(config, text, message):
@@ -103,3 +106,13 @@ def test_a_fault_in_users_code_keeps_its_traceback_also_in_the_log(config, tmp_p
 )
 def test_a_wrong_command_line_gives_status_2(arguments):
     assert "usage:" in run_cli(*arguments, status=2).stderr
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_gets_one_line(config):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([*CLI, "plugins"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "Cannot write standard output: No space left" in result.stderr
+    writing = "task = 'config:main'\ndef main(): open('/dev/full', 'wb', 0).write(b'x')"
+    assert "returnn.config, line 3): No space left" in cli_error("run", config(writing))

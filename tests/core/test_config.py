@@ -110,3 +110,14 @@ def test_near_misses_are_found_and_users_keys_are_left_alone():
     own = ["BATCH_SIZE", "batch_size_factor", "_max_seqs", "num_layers", "mask", "logs", "tasks_done", "lr"]
     assert misspelt_keys(Config(dict.fromkeys([*typos, *own], 1))) == typos
     assert misspelt_keys(Config({"batch_size": 1, "batch_sizes": [1]})) == {}
+
+
+def test_a_near_miss_beside_the_right_key_is_found_unless_the_config_reads_it(load):
+    right = "#!rnn.py\nlearning_rate = batch_size = max_seqs = num_epochs = 1\n"
+    typos = {"lerning_rate": "learning_rate", "max_seqss": "max_seqs", "batch_sizes": "batch_size"}
+    assert misspelt_keys(load(right + "lerning_rate = max_seqss = batch_size2 = 1", batch_sizes="4")) == typos
+    assert misspelt_keys(load(right + "num_epoch = 2\nx = num_epoch, config.int('bach_size', 0)", bach_size="4")) == {}
+
+
+def test_a_file_name_that_looks_like_an_expression_replaces_none(load):
+    assert load("#!rnn.py\nmodel, other = 'epoch', None", other="model.pt").typed_value("other") == "model.pt"

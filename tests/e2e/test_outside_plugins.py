@@ -55,7 +55,9 @@ def test_a_new_plugin_installs_on_the_core_alone_and_passes_its_tests(tmp_path):
     assert "my-corpus 0.1.0\n  datasets: MyCorpusDataset" in environment.run("returnn-core", "plugins").stdout
 
 
-@pytest.mark.parametrize(("name", "message"), [("json", "is taken"), ("123", "Latin letter"), ("used", "not an empty")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("json", "is taken"), ("h5py", "is taken"), ("123", "Latin letter"), ("used", "not an empty")]
+)
 def test_new_plugin_refuses(tmp_path, name, message):
     (tmp_path / "used" / "notes").mkdir(parents=True)
     assert message in cli_error("new-plugin", tmp_path / name)

@@ -1,6 +1,7 @@
 """`returnn-core COMMAND ...`: finds the command and turns its outcome into an exit status."""
 
 import argparse
+import errno
 import faulthandler
 import io
 import os
@@ -14,6 +15,8 @@ from returnn_core._errors import UserError, suggest
 from returnn_core._logs import log_to_files, start_log
 from returnn_core._plugins.install_hints import KNOWN_OFFERS
 from returnn_core._plugins.registry import get_registry
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,18 +35,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except Exception as error:
-        if isinstance(error, BrokenPipeError) and _reader_left():
+        if isinstance(error, BrokenPipeError) and _output_is_lost():
             return 128 + signal.SIGPIPE
         log_to_files(traceback.format_exc())
-        raise
+        if not (isinstance(error, OSError) and error.errno in _NO_ROOM):
+            raise
+        print(f"error: Cannot write {_target_of(error)}: {error.strerror}. Make room and run again.", file=sys.stderr)
+        return 1
     return status or 0
 
 
-def _reader_left() -> bool:
-    """Whether standard output is a pipe that was closed, as by `| head`."""
+def _target_of(error: OSError) -> str:
+    """A failed write does not know its file's name."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    unnamed = "standard output" if _output_is_lost() else f"a file (in {frame.filename}, line {frame.lineno})"
+    return str(error.filename or unnamed)
+
+
+def _output_is_lost() -> bool:
+    """Whether standard output is on a full disk, or a pipe that was closed, as by `| head`."""
     try:
         print(flush=True)
-    except BrokenPipeError:
+    except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return True
     return False

@@ -1,11 +1,12 @@
 """`returnn-core new-plugin`: a small dataset plugin to start from."""
 
+import importlib.util
 import keyword
 import re
 import shlex
 import sys
 import unicodedata
-from importlib import resources
+from importlib import metadata, resources
 from pathlib import Path
 from string import Template
 
@@ -58,4 +59,9 @@ def _names(folder_name: str) -> dict[str, str]:
 
 def _is_taken(package: str) -> bool:
     ours = {"returnn_core", "numpy", "pytest", "torch", *KNOWN_MODULES}
-    return package in ours or package in sys.stdlib_module_names or keyword.iskeyword(package)
+    if package in ours or package in sys.stdlib_module_names or keyword.iskeyword(package):
+        return True
+    # Installing the plugin would replace that library. An earlier install of the plugin itself may be replaced.
+    installed = importlib.util.find_spec(package)
+    is_plugin = metadata.entry_points(group="returnn_core", value=f"{package}.plugin")
+    return bool(installed and installed.origin and not is_plugin)

@@ -1,5 +1,6 @@
 """`returnn-core run`: load a config and hand it to the engine that it names."""
 
+import os
 from importlib import metadata
 
 from returnn_core._cli.arguments import command_parser, parse_with_overrides
@@ -40,12 +41,18 @@ def main(arguments: list[str]) -> int | None:
     start_log()
     with importing_much():
         config = load_config(files, flags + overrides)
-    start_log(config.list("log"), config.int("log_verbosity", 3) or 0)
+    start_log(_log_files(config), config.int("log_verbosity", 3) or 0)
     for key, known in misspelt_keys(config).items():
         log.warning("Nothing reads the config key %r. Did you mean %r?", key, known)
     if callback := config.typed_value("startup_callback"):
         callback(config=config)
     return _run_task(config)
+
+
+def _log_files(config: Config) -> list[str]:
+    if not all(isinstance(file, str | os.PathLike) for file in config.list("log")):
+        raise UserError(f"The config key 'log' is {config.typed_value('log')!r:.80}. Use a list of file names.")
+    return [os.fspath(file) for file in config.list("log")]
 
 
 def _run_task(config: Config) -> int | None:

@@ -106,8 +106,8 @@ def _evaluate(config: Config, key: str, text: str) -> Any:
         with warnings.catch_warnings(action="ignore"):
             return eval(text, config.typed_dict)
     except Exception as error:
-        # A key that holds None gives no hint of its type, and `++load best.pt` clearly means the text.
-        if not isinstance(error, SyntaxError) and not (current is None and isinstance(error, NameError)):
+        # A key that holds None gives no hint of its type, and `++load model.pt` clearly means the text.
+        if not isinstance(error, SyntaxError) and current is not None:
             raise UserError(
                 f"++{key} {text}: {error}. The config holds a {type(current).__name__} there, so the value is read "
                 "as a Python expression. Correct it, or put text in quotes."

@@ -1,5 +1,6 @@
 """From a command line to the finished, active config."""
 
+import inspect
 from collections.abc import Sequence
 
 from returnn_core._config.config import Config, set_global_config
@@ -28,7 +29,16 @@ def load_config(files: Sequence[FilePath], overrides: Sequence[tuple[str, str]] 
             raise UserError(f"{file} imports {error.name}, which needs {hint}") from None
     for key, text in overrides:
         apply_override(config, key, text)
+    _check_startup_callback(config)
     for rewrite in registry.rewriters("config_rewriters"):
         config = rewrite(config)
         set_global_config(config)
     return config
+
+
+def _check_startup_callback(config: Config) -> None:
+    if callback := config.typed_value("startup_callback"):
+        try:
+            inspect.signature(callback, follow_wrapped=False).bind(config=config)
+        except (TypeError, ValueError):
+            raise UserError(f"startup_callback is {callback!r:.80}. Use a function with the keyword config.") from None

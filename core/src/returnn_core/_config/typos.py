@@ -1,23 +1,48 @@
 """Config keys that look like misspellings of keys that a plugin reads."""
 
+import ast
+import difflib
+import re
 import types
+import warnings
+from contextlib import suppress
 
 from returnn_core._config.config import Config
-from returnn_core._errors import nearest
+from returnn_core._errors import UserError
+from returnn_core._files.text import read_text
 from returnn_core._plugins.registry import get_registry
 
 
 def misspelt_keys(config: Config) -> dict[str, str]:
-    """Each suspicious key with the known key that it resembles. If the config sets both, the user means both."""
-    known = get_registry().config_keys()
-    unset = [key for key in known if not config.has(key)]
+    """Each suspicious key with the known key that it resembles."""
+    known = {key.lower(): key for key in get_registry().config_keys()}
     found = {}
     for key, value in config.typed_dict.items():
-        if key in known or key.startswith("_") or key.isupper() or _is_code_structure(key, value):
+        if key in known.values() or key.startswith("_") or key.isupper() or _is_code_structure(key, value):
             continue
-        if (match := nearest(key, unset, cutoff=0.75)) and _could_be_a_slip(key.lower(), match.lower()):
-            found[key] = match
+        close = difflib.get_close_matches(key.lower(), known, cutoff=0.75)
+        if slips := [known[name] for name in close if _could_be_a_slip(key.lower(), name)]:
+            match = min(slips, key=lambda name: (_edit_distance(key.lower(), name.lower()), config.has(name)))
+            if not (config.has(match) and _means_both(config, key, match)):
+                found[key] = match
     return found
+
+
+def _means_both(config: Config, key: str, known: str) -> bool:
+    """Whether `key` is the user's own: a variant such as `batch_sizes` or `batch_size2`, or one that the files read."""
+    plural = "" if known.endswith("s") else "s|"
+    is_variant = key not in config.texts and re.fullmatch(rf"{re.escape(known)}({plural}_?\d*)", key)
+    return bool(is_variant) or any(_reads(file, key) for file in config.files)
+
+
+def _reads(file: str, key: str) -> bool:
+    with suppress(UserError, SyntaxError), warnings.catch_warnings(action="ignore"):
+        text = read_text(file)
+        for node in () if text.lstrip().startswith("{") else ast.walk(ast.parse(text)):
+            match node:
+                case ast.Name(id=name, ctx=ast.Load()) | ast.Constant(value=name) if name == key:
+                    return True
+    return False
 
 
 def _could_be_a_slip(key: str, known: str) -> bool:
