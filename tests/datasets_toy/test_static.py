@@ -62,6 +62,10 @@ def test_changing_a_sequence_does_not_change_the_next_epoch():
         ({"input_dim": 3}, r"'data' is declared as \(3, 2\)"),
         ({"output_dim": {"classes": (5, 2)}}, r"'classes' is declared as \(5, 2\)"),
         ({"output_dim": {"clases": 5}}, "Did you mean 'classes'"),
+        ({"data": [{"a": [[1], [1, 2]]}]}, r"data\[0\]\['a'\] has rows of different lengths"),
+        *(({"input_dim": value}, "input_dim is") for value in ("2", [2], 2.5, -2)),
+        *(({"target_list": value}, "target_list is") for value in (5, "classes", [["classes"]], True)),
+        *(({"output_dim": value}, "output_dim declares") for value in ("ab", 2.5, -1, [5], {"classes": (5, 1, 1)})),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -1,6 +1,6 @@
 """StaticDataset: sequences that are given in the config. A plain `Source`, to which the core adds the ordering."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,16 @@ class StaticDataset:
     ) -> None:
         if not isinstance(data, Sequence) or not data or not all(isinstance(seq, Mapping) and seq for seq in data):
             raise UserError("data has to be a list of one or more dicts from key to array.")
-        self._seqs = [{key: np.asarray(value) for key, value in seq.items()} for seq in data]
+        if target_list is not None and not (_is_list(target_list) and all(isinstance(k, str) for k in target_list)):
+            raise UserError(f"target_list is {target_list!r:.60}. Use a list of keys.")
+        if input_dim is not None and not _is_size(input_dim):
+            raise UserError(f"input_dim is {input_dim!r:.60}. Use a whole number.")
+        self._seqs = [{key: _array(seq[key], f"data[{i}][{key!r}]") for key in seq} for i, seq in enumerate(data)]
         first = self._seqs[0]
         dims = dict(output_dim) if isinstance(output_dim, Mapping) else {"classes": output_dim} if output_dim else {}
         if input_dim:
             dims.setdefault("data", input_dim)
-        for key in sorted({*dims, *(target_list or ())} - first.keys()):
+        for key in sorted({*dims, *(target_list or ())} - first.keys(), key=str):
             raise UserError(f"The options name the key {key!r}, which the data does not have. {suggest(key, first)}")
         for index, seq in enumerate(self._seqs):
             if seq.keys() != first.keys():
@@ -53,7 +57,22 @@ class StaticDataset:
         return {key: np.array([len(seq[key]) for seq in self._seqs]) for key in self.streams}
 
 
-def _describe(key: str, arrays: list[Array], declared: int | Sequence[int] | None) -> Stream:
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str)
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and bool(value >= 0)
+
+
+def _array(value: Any, place: str) -> Array:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise UserError(f"{place} has rows of different lengths. Make them alike.") from None
+
+
+def _describe(key: str, arrays: list[Array], declared: Any) -> Stream:
     first = arrays[0]
     if first.ndim == 0 or first.dtype.kind not in "biuf":
         raise UserError(f"data[0][{key!r}] is {first!r:.60}. Use an array of numbers with time as its first axis.")
@@ -64,7 +83,9 @@ def _describe(key: str, arrays: list[Array], declared: int | Sequence[int] | Non
                 f"data[{index}][{key!r}] is {array.dtype} of shape {array.shape}, "
                 f"but the first is {first.dtype} of shape {first.shape}. Make them alike."
             )
-    dim, ndim = declared if isinstance(declared, Sequence) else (declared, first.ndim)
+    dim, ndim = declared if _is_list(declared) and len(declared) == 2 else (declared, first.ndim)
+    if dim is not None and not _is_size(dim):
+        raise UserError(f"output_dim declares {key!r} as {declared!r:.60}. Use a whole number, or (dim, ndim).")
     if ndim != first.ndim or (ndim > 1 and dim not in (None, first.shape[-1])):
         raise UserError(f"{key!r} is declared as {(dim, ndim)}, but has the shape {first.shape}. Correct (dim, ndim).")
     if ndim == 1:
