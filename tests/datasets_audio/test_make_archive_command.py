@@ -58,6 +58,8 @@ def test_resampling_and_mixing_through_the_command_line():
         ('a|raw|café, "two"\nb|raw|=1+1\n', ["--text-column", "3"]),
         (CLEAN.replace("file,text", "Datei,Satz"), ["--file-column", "datei", "--text-column", "Satz"]),
         (CLEAN, ["--file-column", "1", "--text-column", "2"]),
+        ('café, "two"\ta\n=1+1\tb\n', ["--file-column", "2"]),
+        ('café, "two"\ta\n=1+1\tb\n', ["--text-column", "1"]),
         (CLEAN.replace("sub/", "file,text\nsub/"), []),
     ],
 )
@@ -67,6 +69,14 @@ def test_tables_as_people_save_them(table, flags):
 
 def test_quotation_marks_in_unquoted_tsv_are_text():
     assert texts(make('path\tsentence\na.wav\t"Go\nb.flac\thome"\n')) == {"a": '"Go', "sub/b": 'home"'}
+
+
+def test_links_are_followed_but_not_in_circles(caplog):
+    Path("audio/sub").rename("elsewhere")
+    Path("audio/sub").symlink_to("../elsewhere")
+    Path("elsewhere/back").symlink_to("../audio")
+    assert texts(make("a,x\nb,y\n")) == {"a": "x", "sub/b": "y"}
+    assert "left out" not in caplog.text
 
 
 def test_own_tags_and_warnings(caplog):
@@ -96,6 +106,7 @@ def test_rows_equal_what_the_csv_module_wrote(rows, delimiter, quoting):
         ('file,text\na.wav,"one\nb.flac,two"\n', [], "line 2: a quoted cell runs on"),
         ("Datei,Satz,Wer\nq,x,y\n", [], "--file-column"),
         (CLEAN, ["--tag-column", "key"], "'key'"),
+        (CLEAN, ["--text-column", "file"], "column 1 would hold both"),
         ("file,text\n", [], "no rows"),
         (CLEAN.encode("cp1252"), [], "line 2.*--encoding cp1252"),
         (b"PK\3\4", [], "is a workbook"),

@@ -5,6 +5,7 @@ import re
 import statistics
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
@@ -45,10 +46,9 @@ class AudioFolder:
         if not os.path.isdir(path):
             raise UserError(f"{path} is not a folder. Name the folder that holds the audio files.")
         self.path = path
-        found = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
         self.files = sorted(
             file.relative_to(path).as_posix()
-            for file in found
+            for file in _files_below(path)
             if file.suffix.lower() in _AUDIO_ENDINGS and not file.name.startswith("._")  # Left behind by macOS.
         )
         if not self.files:
@@ -65,6 +65,14 @@ class AudioFolder:
         return self._by_path.get(name) or self._by_base_name.get(name) or self._by_path.get(from_outside) or []
 
 
+def _files_below(top: str) -> Iterator[Path]:
+    """Follows links to folders, unless they lead back to one that the path has come through."""
+    for folder, inner, names in os.walk(top, followlinks=True):
+        passed = {Path(top, way).resolve() for way in Path(folder, "-").relative_to(top).parents}
+        inner[:] = [name for name in inner if Path(folder, name).resolve() not in passed]
+        yield from (Path(folder, name) for name in names)
+
+
 def _comparable(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./"))
 
@@ -74,6 +82,11 @@ def read_transcripts(
 ) -> list[Transcript]:
     """`chosen` may give a heading or a number for the columns "file", "text" and "tag"."""
     table = _table(read_table_text(path, encoding), path, folder, chosen)
+    if table.columns["file"] == table.columns["text"]:
+        raise UserError(
+            f"{path}: column {table.columns['file'] + 1} would hold both the file names and the texts. "
+            "Give both --file-column and --text-column."
+        )
     transcripts, problems = [], []
     lines: dict[str, int] = {}
     for row in table.rows:
@@ -98,7 +111,9 @@ def read_transcripts(
 
 def _table(text: str, path: str, folder: AudioFolder, chosen: dict[str, str]) -> _Table:
     lines = text.split("\n")
-    numbered = {"file": 0, "text": 1} | {role: int(n) - 1 for role, n in chosen.items() if _is_number(n)}
+    given = {role: int(n) - 1 for role, n in chosen.items() if _is_number(n)}
+    is_swapped = given.get("file") == 1 or given.get("text") == 0
+    numbered = {"file": int(is_swapped), "text": int(not is_swapped)} | given
     for (number, line), delimiter in product(enumerate(lines[:_TOP_LINES]), DELIMITERS):
         cells = split_line(line, delimiter)
         is_data = len(cells) > max(numbered.values()) and folder.matches(cells[numbered["file"]])
