@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 import torch
 
 from engine_torch.helpers import names, run, run_fork, same_weights, scores, weights, write_config
+from returnn_core import UserError
 from returnn_core_engine_torch.checkpoints import manifest
 from returnn_core_engine_torch.checkpoints.cleanup import Retention
 from returnn_core_engine_torch.checkpoints.store import Store
+from returnn_core_engine_torch.checkpoints.torch_files import read_verified
 from returnn_core_engine_torch.checkpoints.unit import verify_file
 from returnn_core_engine_torch.scores.score_file import EpochData
 
@@ -215,9 +218,19 @@ def test_where_a_training_starts(keys, arguments, epochs, last_step):
     assert torch.load("models/epoch.003.pt")["step"] == last_step
 
 
-def test_start_epoch_loads_the_epoch_before():
-    run()
+def test_start_epoch_loads_the_epoch_before_and_warns_of_later_checkpoints(capsys):
+    run("start_epoch = 1")
+    assert "written anew" not in capsys.readouterr().out
     assert run(RECORD_MODEL, "start_epoch = 2") == [(1, 3)]
+    assert "up to models/epoch.002.pt are written anew" in capsys.readouterr().out
+
+
+def test_a_training_whose_optimizer_states_are_gone_is_told_how_to_go_on(error_of):
+    run()
+    for path in Path("models").glob("*.opt.pt"):
+        path.unlink()
+    assert "++resume_without_optimizer True" in error_of("num_epochs = 3")
+    assert run(RECORD_MODEL, arguments=["++num_epochs", 3, "++resume_without_optimizer", "True"]) == [(2, 7)]
 
 
 def test_other_tasks_check_what_they_load(error_of, capsys):
@@ -235,6 +248,36 @@ def test_numpy_numbers_load_but_other_objects_do_not(error_of):
     assert run(RECORD_MODEL, "task, load = 'eval', 'numpy.pt'") == [(4, 0)]
     torch.save({"model": weights(), "path": Path()}, "object.pt")
     assert "could run code" in error_of("task, load = 'eval', 'object.pt'")
+
+
+def test_a_model_with_objects_in_its_state_resumes_once_the_config_trusts_them(error_of):
+    stateful = """
+    from fractions import Fraction
+    class get_model(nn.Linear):
+        def __init__(self, **_): super().__init__(3, 4)
+        def get_extra_state(self): return Fraction(1, 3)
+        def set_extra_state(self, state): seen.append(float(state))
+    """
+    run(stateful, "num_epochs = 1")
+    assert "add_safe_globals" in error_of(stateful)
+    with torch.serialization.safe_globals([Fraction]):  # Takes the config's entry out again.
+        assert run(stateful, "torch.serialization.add_safe_globals([Fraction])") == [1 / 3]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damage_to_a_file_in_torchs_old_format_never_gives_a_traceback():
+    torch.save({"model": {"w": torch.zeros(2)}}, "old.pt", _use_new_zipfile_serialization=False)
+    content, refused = Path("old.pt").read_bytes(), 0
+    for place in range(1, len(content)):
+        Path("old.pt").write_bytes(content[:place])
+        with pytest.raises(UserError):
+            read_verified("old.pt")
+        Path("old.pt").write_bytes(content[:place] + b"\7" + content[place + 1 :])
+        try:
+            read_verified("old.pt")
+        except UserError:
+            refused += 1
+    assert refused > len(content) / 2  # The format has no checksums, so some changes pass.
 
 
 def test_a_changed_model_or_optimizer_is_named(error_of):

@@ -90,6 +90,11 @@ def test_a_dry_run_says_what_cleanup_then_removes():
     assert command(*arguments)[0] == "All 3 checkpoints stay.\n"
 
 
+def test_a_torch_file_is_known_by_its_content():
+    os.rename("models/epoch.006.pt", "epoch.pt.damaged")
+    assert report("checkpoint", "show", "epoch.pt.damaged")["epoch"] == 6
+
+
 def test_cleanup_keeps_the_way_to_resume():
     os.remove("models/epoch.006.opt.pt")
     assert report("checkpoint", "cleanup", "models", *FEW)["kept"] == [5, 6]

@@ -27,7 +27,8 @@ def output():
 
 def is_gone(process):
     try:
-        return process.status() == psutil.STATUS_ZOMBIE
+        # Its files stay open until its last thread has ended.
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     except psutil.NoSuchProcess:
         return True
 
@@ -130,6 +131,13 @@ def test_the_supervisor_restarts_only_after_progress(supervised):
     assert supervised(crash).wait() == 7
     assert output().count("Epoch 2 begins") == 2
     assert output().count("Starting it again") == 1
+
+
+def test_the_supervisor_goes_on_after_an_exit_with_0_before_the_last_epoch(supervised):
+    leave = "def epoch_start(*, epoch, **_):\n    seen.append(epoch)\n    if seen[0] < epoch: raise SystemExit"
+    assert supervised(leave).wait() == 0
+    assert output().count("Starting it again") == 1
+    assert "epoch.002.pt" in names()
 
 
 def test_a_signal_to_the_supervised_group_counts_once(supervised):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from engine_torch.helpers import run, scores
 from returnn_core import Config, UserError
+from returnn_core._cli.main import main
 from returnn_core_engine_torch.scores.schedule import Schedule
 from returnn_core_engine_torch.scores.score_file import EpochData, format_epochs, parse_epochs, read_epochs
 
@@ -56,6 +57,24 @@ def test_the_file_wins_over_the_list_with_a_warning(capsys):
     run("learning_rates, num_epochs = [0.1, 0.5, 0.3], 4")
     assert [rate for rate, _ in scores().values()] == [0.1, 0.2, 0.3, 0.3]
     assert "for the epochs 2, and it wins" in capsys.readouterr().out
+
+
+def test_a_changed_learning_rate_loses_to_the_file_with_a_warning_from_run_and_check(capsys):
+    run("num_epochs = 1")
+    run()
+    assert "warning" not in capsys.readouterr().out
+    warning = "learning_rate = 0.5 sets no rate, as learning_rates has 0.05 for epoch 1"
+    assert main(["check", "config.py", "++learning_rate", "0.5", "++num_epochs", "3"]) == 0
+    assert warning in capsys.readouterr().out
+    run("learning_rate, learning_rates, num_epochs = 0.5, {4: 0.25}, 5")
+    assert warning in capsys.readouterr().out
+    assert [rate for rate, _ in scores().values()] == [0.05, 0.05, 0.05, 0.25, 0.25]
+
+
+@pytest.mark.parametrize("rate", ["-0.1", "nan"])
+def test_an_impossible_rate_in_the_file_is_refused(error_of, rate):
+    Path("learning_rates").write_text(f"{{2: EpochData(learningRate={rate}, error={{}})}}")
+    assert f"epoch 2, from the score file or the control, is {rate}" in error_of()
 
 
 def test_the_meta_entries():

@@ -1,5 +1,6 @@
 """Where and in which precision the model runs."""
 
+import numbers
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -39,6 +40,11 @@ def choose_device(config: Config, local_rank: int | None = None) -> torch.device
             )
         device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
         torch.cuda.set_device(device)
+    elif device.type != "cpu":
+        try:
+            torch.zeros((), device=device).item()
+        except (RuntimeError, AssertionError, ImportError):
+            raise UserError(f"The device is {name!r}, but torch finds none. Pass ++device cpu.") from None
     return device
 
 
@@ -67,7 +73,13 @@ class Precision:
             return None
         options = settings.mapping(self._scaler, "grad_scaler")
         check_options(torch.amp.GradScaler, options, "grad_scaler")
-        scaler = torch.amp.GradScaler(**{"device": self._device_type, **options})
+        for key, value in options.items():
+            if key != "device" and not isinstance(value, numbers.Real):
+                raise UserError(f"{key} of grad_scaler is {value!r}. Use a number.")
+        try:
+            scaler = torch.amp.GradScaler(**{"device": self._device_type, **options})
+        except (AssertionError, ValueError) as error:
+            raise UserError(f"grad_scaler is {options}: {error} Correct it.") from None
         return scaler if scaler.is_enabled() else None
 
 

@@ -14,7 +14,7 @@ def model_seed(random_seed: int, epoch: int, step: int) -> int:
 
 def epoch_seed(*parts: int) -> int:
     """From the epoch, the global step, `random_seed` and, in a distributed run, the rank."""
-    digest = hashlib.sha256(b"".join(part.to_bytes(8, signed=True) for part in parts)).digest()
+    digest = hashlib.sha256(b"".join((part % 2**64).to_bytes(8) for part in parts)).digest()
     return int.from_bytes(digest[:4])
 
 

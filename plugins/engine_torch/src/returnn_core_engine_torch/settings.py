@@ -16,6 +16,19 @@ _LOADER_TUNING = (
     *("multiprocessing_context", "timeout"),
 )
 
+# The keywords that each function of the config is called with.
+_ARGUMENTS = {
+    "get_model": ("epoch", "step", "device"),
+    **dict.fromkeys(("train_step", "forward_step"), ("model", "extern_data")),
+    **dict.fromkeys(("epoch_start", "epoch_end"), ("epoch", "step", "model", "dataset_name")),
+    "dynamic_learning_rate": ("global_train_step", "epoch", "epoch_continuous", "learning_rate"),
+    "accum_grad_multiple_step": ("epoch", "epoch_continuous", "global_train_step"),
+    "load_model_post_hooks": ("model",),
+    "extern_data": ("streams",),
+    "param_groups_custom": ("model", "rf_model", "optimizer_class", "optimizer_opts"),
+    "custom_missing_load_func": ("name", "shape", "preload_model_state"),
+}
+
 
 def near_misses(config: Config, *keys: str) -> str:
     """A sentence for each key of the config that looks like a misspelling of one of `keys`."""
@@ -41,18 +54,28 @@ def whole_number(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
+def _refuse_list(config: Config, key: str) -> None:
+    """The config would hand out the first item alone."""
+    if len(items := config.list(key)) > 1:
+        remedy = ", or learning_rates for a list by epoch" if key == "learning_rate" else ""
+        raise UserError(f"{key} is {items!r:.80}. Use one number{remedy}.")
+
+
 def count(config: Config, key: str, default: int, least: int = 1) -> int:
+    _refuse_list(config, key)
     value = config.int(key, None)
     return default if value is None else whole_number(value, key, least)
 
 
 def number(config: Config, key: str, default: float) -> float:
+    _refuse_list(config, key)
     value = config.float(key, None)
     return default if value is None else value
 
 
 def amount(config: Config, key: str, default: float = 0) -> float:
     """A number for which 0 and None mean "off"."""
+    _refuse_list(config, key)
     value = config.float(key, default) or 0
     if not value >= 0:
         raise UserError(f"{key} is {value!r}. Use a positive number, or 0 to turn it off.")
@@ -65,6 +88,12 @@ def checked_callback(function: Any, name: str) -> Callable[..., Any]:
     signatures = (inspect.signature(function, follow_wrapped=follow) for follow in (False, True))
     if not any(p.kind is p.VAR_KEYWORD for signature in signatures for p in signature.parameters.values()):
         raise UserError(f"{name} has to accept further keywords, so that more can be passed later. Add **kwargs to it.")
+    try:  # Now, as some are first called when an epoch has been trained and is not saved yet.
+        inspect.signature(function, follow_wrapped=False).bind(**dict.fromkeys(_ARGUMENTS[name]))
+    except TypeError as error:
+        raise UserError(
+            f"{name} cannot be called with the keywords {', '.join(_ARGUMENTS[name])}: {error}. Correct its parameters."
+        ) from None
     return function  # type: ignore[no-any-return]
 
 
@@ -75,6 +104,14 @@ def callback(config: Config, key: str) -> Callable[..., Any] | None:
 
 def required_callback(config: Config, key: str, arguments: str) -> Callable[..., Any]:
     return checked_callback(required(config, key, f"a function {key}(*, {arguments}, **kwargs)"), key)
+
+
+def output_path(config: Config, key: str) -> str | None:
+    """Refuses what is no path, such as a global `model` that holds a network: files would be named after its repr."""
+    value = config.typed_value(key)
+    if isinstance(value, bool) or not isinstance(value, str | os.PathLike | numbers.Real | None):
+        raise UserError(f"{key} is of the type {type(value).__name__}. Use a path, or None. The name is a config key.")
+    return config.value(key, None) or None
 
 
 def refuse_unsupported(config: Config) -> None:

@@ -15,6 +15,8 @@ from returnn_core_engine_torch.process.stopping import Stopped, exiting_on_signa
 
 def train(config: Config) -> int:
     _prepare(config)
+    for key in ("model", "learning_rate_file"):
+        settings.output_path(config, key)
     if supervisor.is_wanted(config):
         return supervisor.supervise(config)
     supervisor.follow_supervisor()

@@ -47,8 +47,15 @@ def training_origin(config: Config, store: Store | None, last_epoch: int) -> Ori
             return _without_optimizer(attrs.evolve(_from_file(str(lone)), model_epoch=lone.epoch), lone.stem)
         if found := store.find_resumable(last_epoch, tidy=not config.is_true("dry_run")):
             return _from_unit(*found)
-    elif start_epoch is not None and start_epoch > 1:
-        return _before_start_epoch(store, start_epoch)
+    elif start_epoch is not None:
+        if store and (newest := store.newest()) and newest.epoch >= start_epoch:
+            log.warning(
+                "start_epoch is %d, so the checkpoints up to %s are written anew. A run without start_epoch resumes "
+                "from the highest, be it old or new. To prevent that, move the old ones away.",
+                *(start_epoch, newest),
+            )
+        if start_epoch > 1:
+            return _before_start_epoch(store, start_epoch)
     if imported := config.value("import_model_train_epoch1", None):
         return attrs.evolve(_from_file(model_path(imported)), model_epoch=0)
     if not (load := config.value("load", None)):

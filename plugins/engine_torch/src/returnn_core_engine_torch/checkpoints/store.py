@@ -68,9 +68,12 @@ class Store:
             return unit, manifest
         # RETURNN leaves a lone first model if it is killed in its first save.
         if any(unit != self.unit(1) or unit.is_whole() or unit.has(MANIFEST) for unit in unsound):
+            newest = next(iter(unsound))
+            lacks_optimizer = newest.has(MODEL) and not newest.has(OPTIMIZER)
+            go_on = "go on with ++resume_without_optimizer True, " if lacks_optimizer else ""
             raise DamagedError(
                 f"There are checkpoints under {self.prefix}, but training can resume from none of them. "
-                f"{' '.join(map(str, list(unsound.values())[:4]))} Restore the files, or start anew with "
+                f"{' '.join(map(str, list(unsound.values())[:4]))} Restore the files, {go_on}or start anew with "
                 "++start_epoch 1, which overwrites them."
             )
         return None

@@ -4,6 +4,7 @@ import argparse
 import os
 import pickle
 import re
+import struct
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,11 @@ from returnn_core_engine_torch.checkpoints.manifest import DamagedError
 from returnn_core_engine_torch.checkpoints.unit import MODEL, verify_file
 
 _DROPPED: Any = object()
+# What torch's unpickler runs into in a damaged file that has no checksums.
+_DAMAGE = (
+    *(pickle.UnpicklingError, struct.error, EOFError, RuntimeError),
+    *(AssertionError, AttributeError, LookupError, TypeError, ValueError),
+)
 
 
 def model_path(name: Any) -> str:
@@ -43,11 +49,11 @@ def read_torch_file(path: str) -> Any:
     try:
         with torch.serialization.safe_globals(_harmless_globals()):
             return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError, UnicodeDecodeError) as error:
+    except _DAMAGE as error:
         if foreign := re.search(r"GLOBAL (\S+)", str(error)):
             raise UserError(
                 f"{path} holds an object of the kind {foreign[1]}, and loading it could run code. "
-                "Save it again with tensors and built-in values only."
+                "If you trust the file, call torch.serialization.add_safe_globals([that class]) in the config."
             ) from None
         raise UserError(f"Cannot read {path} as a torch file ({type(error).__name__}). Restore it.") from None
 

@@ -15,8 +15,11 @@ from returnn_core_engine_torch.plugin import STACK_DUMP_SIGNAL
 
 
 def observe(config: Config) -> Observer | None:
-    minutes = settings.amount(config, "stall_report_minutes", 15)
-    return _StallWatch(60 * minutes) if minutes else None
+    return _StallWatch(seconds) if (seconds := patience_seconds(config)) else None
+
+
+def patience_seconds(config: Config) -> float:
+    return 60 * settings.amount(config, "stall_report_minutes", 15)
 
 
 class _StallWatch(Observer):

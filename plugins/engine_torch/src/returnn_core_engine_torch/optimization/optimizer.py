@@ -1,6 +1,9 @@
 """The config's `optimizer` dict as a torch optimizer, with its weight-decay groups."""
 
+import inspect
 import pkgutil
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,11 +18,15 @@ _OWN_OPTIONS = ("param_groups_custom", "weight_decay_modules_blacklist", "weight
 
 def optimizer_options(config: Config) -> dict[str, Any]:
     given = settings.required(config, "optimizer", "a dict such as {'class': 'adamw'}")
-    options = settings.mapping(given, "optimizer")
+    options = {"class": given} if isinstance(given, type) else settings.mapping(given, "optimizer")
     if "class" not in options:
         raise UserError("The optimizer dict has no 'class'. Add one, as in {'class': 'adamw'}.")
     if rates := options.keys() & {"lr", "learning_rate"}:
         raise UserError(f"The optimizer dict has {min(rates)!r}. Use the config key learning_rate or learning_rates.")
+    if options.keys() >= {"eps", "epsilon"} and options["eps"] != options["epsilon"]:
+        raise UserError("The optimizer dict has 'eps' and 'epsilon', which mean the same. Remove one.")
+    if (check := options.get("weight_decay_custom_include_check")) is not None and not callable(check):
+        raise UserError(f"weight_decay_custom_include_check is {check!r:.80}. Use a function.")
     return options
 
 
@@ -28,6 +35,9 @@ def build_optimizer(options: dict[str, Any], model: torch.nn.Module, learning_ra
     arguments = {"eps" if key == "epsilon" else key: value for key, value in options.items() if key != "class"}
     own = {key: arguments.pop(key, None) for key in _OWN_OPTIONS}
     arguments["lr"] = learning_rate
+    closure = inspect.signature(cls.step).parameters.get("closure")
+    if closure and closure.default is closure.empty:
+        raise UserError(f"The optimizer {cls.__name__} needs to repeat steps, which is not supported. Use another.")
     if own["param_groups_custom"] is not None:
         make_groups = settings.checked_callback(own["param_groups_custom"], "param_groups_custom")
         groups = make_groups(
@@ -37,16 +47,22 @@ def build_optimizer(options: dict[str, Any], model: torch.nn.Module, learning_ra
             optimizer_opts=arguments,
             **forward_compatible_kwargs(),
         )
+        if not isinstance(groups, Iterable):
+            raise UserError(f"param_groups_custom returned {groups!r:.80}. Return a list of parameter groups.")
     elif arguments.get("weight_decay"):
         groups = _decay_groups(model, arguments["weight_decay"], own)
     else:
         groups = model.parameters()
+    build = partial(cls, groups)
+    check_options(build, arguments, f"The optimizer {cls.__name__}", also=_OWN_OPTIONS)
+    # In a class of the user's, a TypeError may be a fault of the code, which needs its traceback.
+    mistakes = (ValueError, TypeError, IndexError) if cls.__module__.startswith("torch.optim") else (ValueError,)
     try:
-        if cls.__module__.startswith("torch.optim"):
-            check_options(cls, {"params": groups, **arguments}, f"The optimizer {cls.__name__}", also=_OWN_OPTIONS)
-        return cls(groups, **arguments)
-    except ValueError as error:
-        raise UserError(f"Cannot build the optimizer {cls.__name__}: {error}. Correct the optimizer dict.") from None
+        return build(**arguments)
+    except mistakes as error:
+        raise UserError(
+            f"Cannot build the optimizer {cls.__name__} with {arguments!r:.300}: {error}. Correct the optimizer dict."
+        ) from None
 
 
 def _optimizer_class(given: Any) -> type[torch.optim.Optimizer]:
@@ -92,7 +108,7 @@ def _decay_groups(model: torch.nn.Module, weight_decay: float, own: dict[str, An
 def _blacklist(given: Any, model: torch.nn.Module) -> tuple[type, ...]:
     if given is None:
         return torch.nn.LayerNorm, torch.nn.Embedding
-    items = [given] if isinstance(given, str | type) else given
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     resolve = getattr(model, "resolve_name", lambda name: _imported(name, "module class"))
     classes = tuple(resolve(item) if isinstance(item, str) else item for item in items)
     if not all(isinstance(cls, type) for cls in classes):

@@ -39,7 +39,9 @@ class Updater:
         self._logged_norm = (
             2 if config.typed_value("log_grad_norm") is True else settings.amount(config, "log_grad_norm")
         )
-        self._invalid_budget, self._invalid_in_a_row = config.int(_INVALID_BUDGET, None), 0
+        has_budget = config.typed_value(_INVALID_BUDGET) is not None
+        self._invalid_budget = settings.count(config, _INVALID_BUDGET, 0, least=0) if has_budget else None
+        self._invalid_in_a_row = 0
 
     def set_learning_rate(self, rate: float) -> None:
         self.learning_rate = rate

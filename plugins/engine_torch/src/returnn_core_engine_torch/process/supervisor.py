@@ -9,6 +9,7 @@ from typing import Any
 
 from returnn_core import Config
 from returnn_core.kit import log
+from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.store import Store
 from returnn_core_engine_torch.distributed.options import is_distributed
 from returnn_core_engine_torch.process.stopping import RELAY_SIGNAL, STOP_SIGNALS, StopRequest, handling
@@ -29,13 +30,16 @@ def is_wanted(config: Config) -> bool:
 
 def supervise(config: Config) -> int:
     store, stop = Store(config.value("model", "")), StopRequest()
+    final = store.unit(settings.count(config, "num_epochs", 5))
     while True:
         before = store.newest()
         status = _run_child(stop)
         if status and stop.signal:
             return 128 + stop.signal
         newest = store.newest()
-        if status in (0, *_STOPPED_ON_REQUEST) or newest is None or (before is not None and newest <= before):
+        has_advanced = newest is not None and (before is None or newest > before)
+        # A config may also exit with 0 before the end, to get a fresh process.
+        if not has_advanced or stop.signal or status in _STOPPED_ON_REQUEST or (status == 0 and final.is_whole()):
             return status if status >= 0 else 128 - status
         log.warning("The training ended with status %d after saving %s. Starting it again.", status, newest)
 

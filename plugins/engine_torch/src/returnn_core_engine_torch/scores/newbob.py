@@ -20,8 +20,10 @@ class RateControl:
         threshold = "newbob_error_threshold" if self._kind == "newbob_abs" else "newbob_relative_error_threshold"
         self._threshold = settings.number(config, threshold, -0.01)
         self._grow_threshold = settings.number(config, "newbob_relative_error_grow_threshold", self._threshold)
-        self._window = settings.count(config, "newbob_multi_num_epochs", 5)
-        self._interval = settings.count(config, "newbob_multi_update_interval", self._window)
+        self._window = self._interval = 1
+        if self._kind == "newbob_multi_epoch":
+            self._window = settings.count(config, "newbob_multi_num_epochs", 5)
+            self._interval = settings.count(config, "newbob_multi_update_interval", self._window)
         self._hold = settings.count(config, "learning_rate_control_min_num_epochs_per_new_lr", 0, least=0)
         self._floor = settings.amount(config, "min_learning_rate")
         self._decay, self._grow = _change(config, "decay", 0.5), _change(config, "growth", 1.0)
@@ -37,17 +39,16 @@ class RateControl:
         held = [data.learning_rate for data in earlier[-self._hold :]]
         if self._kind == "constant" or (self._hold > 1 and held != [rate] * self._hold):
             return rate
-        several = self._kind == "newbob_multi_epoch"
-        if several and self._interval > 1 and epoch % self._interval != 1:
+        if self._interval > 1 and epoch % self._interval != 1:
             return rate
-        changes = [self._change(old, new) for old, new in pairwise(earlier[-(self._window if several else 1) - 1 :])]
+        changes = [self._change(old, new) for old, new in pairwise(earlier[-self._window - 1 :])]
         known = [change for change in changes if change is not None]
         if not changes or len(known) < len(changes):
             return rate
         change = sum(known) / len(known)
         if change > self._threshold:
             return max(self._decay(rate), self._floor)
-        return rate if several and change >= self._grow_threshold else self._grow(rate)
+        return rate if self._kind == "newbob_multi_epoch" and change >= self._grow_threshold else self._grow(rate)
 
     def _change(self, old: EpochData, new: EpochData) -> float | None:
         """Negative for progress. None if the two cannot be compared."""
@@ -86,5 +87,6 @@ def _change(config: Config, direction: str, default: float) -> Callable[[float],
     key = key if config.typed_value(key) is not None else f"newbob_{key}"
     if callable(function := config.typed_value(key)):
         return lambda rate: float(function(rate))
-    factor = settings.number(config, key, default)
+    if not 0 <= (factor := settings.number(config, key, default)) < math.inf:
+        raise UserError(f"{key} is {factor!r}. Use a positive factor, or a function of the rate.")
     return lambda rate: rate * factor

@@ -24,18 +24,25 @@ class Schedule:
         self._dynamic = settings.callback(config, "dynamic_learning_rate")
         if self._dynamic and "network" in inspect.signature(self._dynamic).parameters:
             raise UserError("dynamic_learning_rate has the parameter 'network', which only TensorFlow had. Remove it.")
-        initial = config.float("learning_rate", None)
-        if initial is None and 1 not in self._listed and not self._dynamic:
+        self._has_initial_rate = config.typed_value("learning_rate") is not None
+        if not self._has_initial_rate and 1 not in self._listed and not self._dynamic:
             keys = ("learning_rate", "learning_rates", "dynamic_learning_rate")
             raise UserError(
                 "The config gives no learning rate for epoch 1. Set learning_rate, learning_rates or "
                 f"dynamic_learning_rate.{settings.near_misses(config, *keys)}"
             )
-        self.initial_rate = 1.0 if initial is None else _rate(initial, "learning_rate")
+        self.initial_rate = _rate(settings.number(config, "learning_rate", 1.0), "learning_rate")
         self._control = RateControl(config)
 
     def add_listed(self, epochs: Epochs, path: str | None) -> None:
         """Gives each epoch of `learning_rates` an entry. The rates in the score file win."""
+        first = epochs[1].learning_rate if 1 in epochs and 1 not in self._listed else None
+        if first and self._has_initial_rate and not math.isclose(first, self.initial_rate):
+            log.warning(
+                "learning_rate = %g sets no rate, as %s has %g for epoch 1, and later rates follow from that. Give the "
+                "rate of a coming epoch as learning_rates = {epoch: rate}. For a new training, delete the score file.",
+                *(self.initial_rate, path or "the checkpoint", first),
+            )
         overruled = []
         for epoch, rate in self._listed.items():
             data = epochs.setdefault(epoch, EpochData(rate))
@@ -55,7 +62,7 @@ class Schedule:
         if data.learning_rate is None or not (data.learning_rate or epoch in self._listed):
             earlier = [epochs[e] for e in sorted(epochs) if e < epoch and epochs[e].learning_rate is not None]
             data.learning_rate = self._control.next_rate(epoch, earlier) if earlier else self.initial_rate
-        return data.learning_rate
+        return _rate(data.learning_rate, f"The learning rate of epoch {epoch}, from the score file or the control,")
 
     def effective_rate(self, base_rate: float, epoch: int, step: int, complete_frac: float | None) -> float:
         if self._dynamic is None:

@@ -12,6 +12,12 @@ from returnn_core.kit import error_context, examples, forward_compatible_kwargs,
 from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.checkpoints.torch_files import model_path, read_verified
 
+_KINDS: dict[str, tuple[type, str]] = {
+    **dict.fromkeys(("prefix", "pattern"), (str, "a string")),
+    **dict.fromkeys(("ignore_params", "ignore_params_prefixes"), (Collection, "a list of names")),
+    "var_name_mapping": (Mapping, "a dict from the model's key to the file's"),
+}
+
 
 @attrs.define
 class Preloaded:
@@ -60,7 +66,7 @@ def preload(model: torch.nn.Module, config: Config, supplied: set[str], *, train
     result, own = Preloaded(), model.state_dict(keep_vars=True)
     demands = []
     entries = settings.mapping(config.typed_value("preload_from_files"), "preload_from_files")
-    for name, options in sorted(entries.items(), reverse=True):
+    for name, options in _in_name_order(entries)[::-1]:
         place = f"preload_from_files[{name!r}]"
         with error_context(place):
             entry = preload_entry(options, place)
@@ -86,6 +92,10 @@ def preload(model: torch.nn.Module, config: Config, supplied: set[str], *, train
     return result
 
 
+def _in_name_order(entries: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    return sorted(entries.items(), key=lambda item: (isinstance(item[0], str), item[0]))
+
+
 def preload_entry(options: Any, place: str) -> _Entry:
     options, known = settings.mapping(options, "The entry"), attrs.fields_dict(_Entry)
     for key in sorted(options.keys() - known):
@@ -97,6 +107,9 @@ def preload_entry(options: Any, place: str) -> _Entry:
     for key in ("ignore_params", "ignore_params_prefixes"):
         if isinstance(options.get(key), str):
             options[key] = [options[key]]
+    for key, (kind, remedy) in _KINDS.items():
+        if options.get(key) is not None and not isinstance(options[key], kind):
+            raise UserError(f"{key} is {options[key]!r:.80}. Use {remedy}.")
     nullable = ("filename", "checkpoint_key")
     return _Entry(**{k: v for k, v in options.items() if k in known and (v is not None or k in nullable)})
 

@@ -10,6 +10,7 @@ from returnn_core_engine_torch import settings
 from returnn_core_engine_torch.commands.check.datasets import changed, classes_by_key, fit_extern_data, open_datasets
 from returnn_core_engine_torch.commands.check.findings import Findings
 from returnn_core_engine_torch.commands.check.model import ModelCheck
+from returnn_core_engine_torch.commands.check.outputs import check_outputs
 from returnn_core_engine_torch.commands.check.step import run_step
 from returnn_core_engine_torch.commands.check.survey import Survey
 from returnn_core_engine_torch.data.extern_data import templates
@@ -62,6 +63,7 @@ class _Examination:
         config, task, findings = self._config, self._task, self._findings
         findings.attempt_each_key(settings.refuse_unsupported, changed(config))
         findings.attempt(read_options, config)
+        check_outputs(config, task, findings)
         has_step = findings.attempt(settings.required_callback, config, _STEPS[task], "model, extern_data")
         last_epoch = (findings.attempt(settings.count, config, "num_epochs", 5) or 1) if task == "train" else 1
         if task == "forward":

@@ -22,7 +22,7 @@ from returnn_core_engine_torch.optimization.updater import Updater
 from returnn_core_engine_torch.runner import Runner
 from returnn_core_engine_torch.scores.history import History
 from returnn_core_engine_torch.scores.schedule import Schedule
-from returnn_core_engine_torch.scores.score_file import parse_epochs, read_epochs
+from returnn_core_engine_torch.scores.score_file import Epochs, parse_epochs, read_epochs
 from returnn_core_engine_torch.weights.preload import preload_entry
 
 
@@ -32,6 +32,7 @@ class ModelCheck:
         self.runner: Runner | None = None
         self.updater: Updater | None = None
         self.origin = Origin()
+        self._stored_epochs: Epochs = {}
         self._task, self._last_epoch, self._findings, self._resources = task, last_epoch, findings, resources
 
     def run(self, datasets: dict[str, Dataset], on_device: bool) -> None:
@@ -68,7 +69,9 @@ class ModelCheck:
         """A job is often checked on a machine without the GPU that it is going to get."""
         name = os.environ.pop("PT_DEVICE", None) or self.config.value("device", None)
         self.config.set("device", name)
-        if str(name).partition(":")[0] in ("gpu", "cuda") and not (on_device and torch.cuda.is_available()):
+        cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
+        is_present = {"gpu": cuda or mps, "cuda": cuda, "mps": mps}.get(str(name).partition(":")[0])
+        if is_present is not None and not (on_device and is_present):
             if on_device:
                 self._findings.warn(f"The device is {name!r}, which this machine lacks. The step runs on the CPU.")
             self.config.set("device", "cpu")
@@ -87,6 +90,7 @@ class ModelCheck:
         saved = parse_epochs(origin.manifest.scores, f"The manifest of {origin.path}") if origin.manifest else None
         history = History(config)
         self._findings.attempt(history.restore, saved, origin.finished_epochs)
+        self._stored_epochs = history.epochs
         if history.path and os.path.isfile(history.path):
             try:
                 read_epochs(history.path)
@@ -114,14 +118,12 @@ class ModelCheck:
 
     def _check_training(self, restore: bool) -> None:
         config, findings, runner = self.config, self._findings, self.runner
-        for key in ("model", "learning_rate_file"):
-            findings.attempt(_require_writable, config.value(key, None), key)
         findings.attempt_each_key(Retention.from_config, config)
         rate = 1.0
         if schedule := findings.attempt_each_key(Schedule, config):
             first = self.origin.finished_epochs + 1
-            schedule.add_listed(epochs := {}, None)  # type: ignore[var-annotated]
-            base = schedule.base_rate(epochs, first)
+            schedule.add_listed(self._stored_epochs, config.value("learning_rate_file", None))
+            base = findings.attempt(schedule.base_rate, self._stored_epochs, first) or 0.0
             rate = findings.attempt(schedule.effective_rate, base, first, self.origin.global_step, 0.0) or 0.0
         if runner is None:
             findings.attempt(_try_optimizer_alone, config)
@@ -143,12 +145,3 @@ def _try_optimizer_alone(config: Config) -> None:
     options = optimizer_options(config)
     plain = {key: value for key, value in options.items() if not key.startswith(("weight_decay_", "param_groups_"))}
     build_optimizer(plain, torch.nn.Linear(1, 1), 1.0)
-
-
-def _require_writable(output: str | None, key: str) -> None:
-    if output:
-        folder = os.path.dirname(os.path.abspath(output))
-        while not os.path.lexists(folder):
-            folder = os.path.dirname(folder)
-        if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
-            raise UserError(f"{key} is {output}, but {folder} is no folder that you can write to. Change either.")

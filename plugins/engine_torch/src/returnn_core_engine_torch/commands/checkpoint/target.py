@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import attrs
@@ -32,7 +32,7 @@ class SingleFile:
 
 
 def resolve(place: str, overrides: Sequence[tuple[str, str]]) -> Training | SingleFile:
-    is_checkpoint = place.endswith((*_ENDINGS, ".safetensors", ".pth", ".ckpt", ".bin"))
+    is_checkpoint = place.endswith((*_ENDINGS, ".safetensors", ".pth", ".ckpt", ".bin")) or _is_torch_file(place)
     if os.path.isfile(place) and not is_checkpoint:
         with redirect_stdout(sys.stderr):  # A config may print.
             config = load_config([place], overrides)
@@ -43,6 +43,13 @@ def resolve(place: str, overrides: Sequence[tuple[str, str]]) -> Training | Sing
     if is_checkpoint or os.path.isfile(place + MODEL):
         return SingleFile(require_file(place if is_checkpoint else place + MODEL))
     return _training(_prefix_in(Path(place)) if os.path.isdir(place) and not Store(place).units() else place, Config())
+
+
+def _is_torch_file(path: str) -> bool:
+    """Whatever its name, such as that of a file which was set aside."""
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(4).startswith((b"PK\3\4", b"\x80"))
+    return False
 
 
 def stem_and_ending(path: str) -> tuple[str, str]:
