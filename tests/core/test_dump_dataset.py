@@ -48,6 +48,13 @@ def test_prints_keys_targets_labels_and_the_first_sequences(config):
     assert lines[-1] == "Read 11 sequences of 13."
 
 
+def test_the_datasets_are_those_that_a_training_would_open(config):
+    callback = "def startup_callback(config): eval_datasets['backwards']['partition_epoch'] = 13"
+    config.write_text(f"{CONFIG}backwards = train\n{callback}")
+    lines = run_cli("dump-dataset", config, "--dataset", "backwards", "--type", "print_tag").stdout.splitlines()
+    assert lines[-2:] == ["seq 0 tag: ramp-12", "Read 1 sequences of 1."]
+
+
 def test_statistics_cover_every_frame(config, tmp_path):
     flags = ["--endseq", "-1", "--type", "null", "--stats", "--dump_stats", "stats", "--key", "data"]
     assert "seq 0" not in run_cli("dump-dataset", config, *flags, cwd=tmp_path).stdout

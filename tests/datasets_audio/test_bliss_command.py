@@ -90,6 +90,13 @@ def test_no_conversion_copies_the_recording():
     assert zipfile.ZipFile("out.ogg.zip").read("out.ogg/r/0.0_2.0.ogg") == content
 
 
+@pytest.mark.parametrize(("codec", "ending", "error"), [("libopus", "opus", 0.03), ("flac", "flac", 1e-4)])
+def test_other_codecs(codec, ending, error):
+    archive = convert(one_recording('<segment start="0.5" end="1.5"/>'), "--ffmpeg_acodec", codec)
+    assert f"out.ogg/r/0.5_1.5.{ending}" in zipfile.ZipFile(archive).namelist()
+    assert np.std(read_all(archive, RAW)["c/r/1"]["data"][:, 0] - SWEEP[4000:12000]) < error
+
+
 def test_includes_and_tracks():
     Path("parts").mkdir()
     Path("parts/two.wav").write_bytes(encoded(np.stack([0 * SWEEP, SWEEP], 1), container="WAV"))
@@ -110,7 +117,7 @@ def test_a_segment_that_outlasts_its_recording_is_cut_with_a_warning(caplog):
     ("corpus", "flags", "message"),
     [
         (CORPUS, ["--sprint_cache", "x"], "--sprint_cache is not supported"),
-        (CORPUS, ["--ffmpeg_acodec", "libopus"], "libopus is not supported"),
+        (CORPUS, ["--ffmpeg_acodec", "aac"], "aac is not supported"),
         (CORPUS, ["--no_conversion"], "segment 'c/r/a': it is only a part"),
         (CORPUS[:-12], [], r"c\.xml is not well-formed XML.*line 11"),
         ("<lexicon/>", [], "not <corpus>"),

@@ -101,6 +101,13 @@ def test_the_command_as_a_sisyphus_job_calls_it(tmp_path):
     assert contents(tmp_path / "out.hdf") == contents(source)[1:2]
 
 
+def test_the_command_calls_startup_callback_before_it_opens_the_dataset(tmp_path):
+    source = make_file(tmp_path / "in.hdf")
+    (tmp_path / "config.py").write_text(f"def startup_callback(config): config.set('train', {str(source)!r})")
+    main([str(tmp_path / "config.py"), str(tmp_path / "out.hdf")])
+    assert values(tmp_path / "out.hdf") == values(source)
+
+
 @pytest.mark.parametrize("form", ["{0}", "{0},{0}", "{{'class': 'HDFDataset', 'files': [{0!r}]}}"])
 def test_the_command_takes_a_dataset_as_text(tmp_path, form):
     source = make_file(tmp_path / "in.data")

@@ -112,6 +112,22 @@ def test_names_select_order_and_rename():
     assert session()[0].run(None, {"data": np.ones((3, 11, 3), "float32")})[0].tolist() == [5, 5, 5]
 
 
+def test_inputs_that_the_step_does_not_read_may_be_fed_or_not():
+    model, data = export(FRAMEWISE), torch.randn(4, 7, 3)
+    opened, required, _ = session()
+    assert required == ["data"]
+    for more in ({}, {"data:size1": np.array([7, 7, 7, 3], "int32")}):
+        np.testing.assert_allclose(opened.run(None, {"data": data.numpy(), **more})[0], model(data).detach(), atol=1e-5)
+
+
+def test_a_train_step_of_the_minireturnn_dialect_does_not_hinder_the_export():
+    write_config(FRAMEWISE)
+    torch.save(load_config(["config.py"]).typed_value("get_model")().state_dict(), "model.pt")
+    write_config(FRAMEWISE, "def train_step(*, model, data, run_ctx, **_): pass")
+    assert main(["export-onnx", "config.py", "model.pt", "model.onnx"]) == 0
+    assert session()[1:] == (["data"], ["scores"])
+
+
 def test_a_model_that_needs_long_inputs_gets_them():
     export(FRAMEWISE, "scores = lambda model, x, time: nn.functional.avg_pool1d(x.transpose(1, 2), 160)")
     assert session()[0].run(None, {"data": np.ones((1, 1600, 3), "float32")})[0].shape == (1, 3, 10)
@@ -132,6 +148,7 @@ def test_a_frozen_length_is_caught_and_its_line_named(capsys):
         ("", ["--output_names", "scores,scores:size1"], "unknown 'scores:size1'"),
         ("", ["--output_names", "data"], "each name only once"),
         ("scores = lambda model, x, time: torch.fft.fft(x).real", [], "torch cannot export"),
+        ("", ["--input_names", "data:size1"], "reads 'data', which --input_names leaves out"),
         ("def forward_step(**_): pass", [], "marked no output"),
         ("del extern_data\ndef forward_step(*, data, run_ctx, **_): pass", [], "Write extern_data as a dict"),
     ],
@@ -139,6 +156,20 @@ def test_a_frozen_length_is_caught_and_its_line_named(capsys):
 def test_mistakes_are_named(part, flags, message, capsys):
     export(FRAMEWISE, part, flags=flags, status=1)
     assert message in capsys.readouterr().err
+
+
+def test_the_checkpoint_is_never_the_output(capsys):
+    export(FRAMEWISE, flags=["--device", "gpu", "++device", "cpu"])
+    os.rename("model.pt", "weights")
+    assert main(["export-onnx", "config.py", "weights", "./weights"]) == 1
+    assert "names an input" in capsys.readouterr().err
+    assert torch.load("weights")["epoch"] == 1
+
+
+@pytest.mark.parametrize("flags", [["--opset", "99"], ["--length", "0"]])
+def test_numbers_out_of_range_are_a_wrong_command_line(flags):
+    with pytest.raises(SystemExit, match="2"):
+        main(["export-onnx", "config.py", "model.pt", "model.onnx", *flags])
 
 
 def test_a_missing_library_comes_with_the_install_command(monkeypatch, capsys):

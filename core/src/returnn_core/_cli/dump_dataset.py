@@ -59,7 +59,9 @@ def _open(source: str, name: str, overrides: list[tuple[str, str]]) -> Dataset:
         with open(require_file(source), "rb") as file:
             is_text = file.read(len(_HDF_MAGIC)) == _HDF_MAGIC
     config = load_config([] if is_text else [source], overrides)
-    specs = {**(config.typed_value("eval_datasets") or {}), **config.typed_dict}
+    if callback := config.typed_value("startup_callback"):
+        callback(config=config)
+    specs = {**config.typed_dict, **(config.typed_value("eval_datasets") or {})}  # These win, as in a training.
     if not is_text and specs.get(name) is None:
         others = [key for key, spec in specs.items() if isinstance(spec, dict) and "class" in spec]
         raise UserError(f"{source} has no dataset {name!r}. Name one with --dataset. {suggest(name, others)}")

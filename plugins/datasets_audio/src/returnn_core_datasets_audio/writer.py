@@ -21,7 +21,7 @@ SAMPLE_RATES = range(1000, 192001)  # The Vorbis encoder crashes the process on 
 
 _BLOCK_FRAMES = 1 << 14  # It also overflows the stack on a long write.
 _MAX_CHANNELS = 8
-_FORMATS = {".ogg": ("OGG", "VORBIS"), ".flac": ("FLAC", "PCM_16"), ".wav": ("WAV", "PCM_16")}
+_FORMATS = {".ogg": ("OGG", "VORBIS"), ".opus": ("OGG", "OPUS"), ".flac": ("FLAC", "PCM_16"), ".wav": ("WAV", "PCM_16")}
 
 
 class OggZipWriter:
@@ -61,7 +61,7 @@ class OggZipWriter:
     ) -> None:
         """Encode floats in [-1, 1], or int16 or int32 samples, shaped (time,) or (time, channels).
 
-        `file` is the name within the archive. Its ending chooses the format: .ogg (the default), .flac or .wav.
+        `file` is the name within the archive. Its ending chooses the format: .ogg (the default), .opus, .flac or .wav.
         """
         file = file or f"{len(self._lines)}.ogg"
         with error_context(f"{self._path}, sequence {tag!r}"):

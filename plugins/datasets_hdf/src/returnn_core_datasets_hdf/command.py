@@ -1,5 +1,6 @@
 """`returnn-core hdf-dump`: store one epoch of a dataset as an HDF file."""
 
+import argparse
 import math
 import os
 from typing import Any
@@ -30,6 +31,8 @@ def main(arguments: list[str]) -> None:
     start_log()
     is_config = _is_config(options.source)
     config = load_config([options.source] if is_config else [], overrides)
+    if callback := config.typed_value("startup_callback"):
+        callback(config=config)
     spec = _train(config) if is_config else options.source
     defaults = {"seq_ordering": batching} if (batching := config.typed_value("batching")) else {}
     with HDFDatasetWriter(options.out) as writer, open_dataset(spec, name="train", defaults=defaults) as dataset:
@@ -38,7 +41,10 @@ def main(arguments: list[str]) -> None:
 
 
 def _position(text: str) -> float:
-    return math.inf if text == "inf" else int(text)
+    try:
+        return math.inf if text == "inf" else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor inf") from None
 
 
 def _is_config(source: str) -> bool:

@@ -21,19 +21,20 @@ from returnn_core_datasets_audio.commands.shared import add_output_arguments, lo
 from returnn_core_datasets_audio.writer import OggZipWriter
 
 _ROUGH_SECONDS = 0.1  # Corpora round their times.
+_ENDINGS = {"libvorbis": ".ogg", "vorbis": ".ogg", "libopus": ".opus", "opus": ".opus", "flac": ".flac"}  # By codec.
 
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
     if options.sprint_cache:
         raise UserError("--sprint_cache is not supported. Leave it out to cut the audio at the corpus's own times.")
-    if options.ffmpeg_acodec not in ("libvorbis", "vorbis"):
-        raise UserError(f"--ffmpeg_acodec {options.ffmpeg_acodec} is not supported. Use libvorbis or --no_conversion.")
+    if (codec := options.ffmpeg_acodec) not in _ENDINGS and not (options.no_ogg or options.no_conversion):
+        raise UserError(f"--ffmpeg_acodec {codec} is not supported. Use libvorbis, libopus, flac or --no_conversion.")
     writer = output_writer(options)
     segments = _chosen_segments(options.corpus, options.subset_segment_file)
     if not options.no_ogg:
         _require_audio(segments, options.corpus)
-    packer = _Packer(writer)
+    packer = _Packer(writer, codec)
     add = packer.add_text if options.no_ogg else packer.add_unconverted if options.no_conversion else packer.add
     with writer, Progress("Packing", len(segments), "seqs") as progress:
         for segment in progress.over(segments):
@@ -54,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--subset_segment_file", metavar="FILE", help="pack only the segments that it lists")
     parser.add_argument("--no_ogg", action="store_true", help="pack the texts alone")
     parser.add_argument("--no_conversion", action="store_true", help="copy the recordings, each being one segment")
-    parser.add_argument("--ffmpeg_acodec", default="libvorbis", metavar="CODEC", help="only libvorbis is supported")
+    parser.add_argument("--ffmpeg_acodec", default="libvorbis", metavar="CODEC", help="libvorbis, libopus or flac")
     parser.add_argument("--sprint_cache", metavar="FILE", help="not supported")
     for flag in ("--raw_sample_rate", "--feat_sample_rate"):
         parser.add_argument(flag, type=int, metavar="HZ", help="has no effect, as it describes a Sprint cache")
@@ -91,8 +92,8 @@ def _path(audio: str | None) -> str:
 
 
 class _Packer:
-    def __init__(self, writer: OggZipWriter) -> None:
-        self._writer = writer
+    def __init__(self, writer: OggZipWriter, codec: str) -> None:
+        self._writer, self._codec = writer, codec
         self._load = functools.lru_cache(maxsize=1)(load_recording)
         self._uses: Counter[str] = Counter()
 
@@ -105,7 +106,7 @@ class _Packer:
                 raise UserError(f"{segment.audio} has no track {segment.track}. Count the channels from 0.")
             samples = samples[:, segment.track]
         duration = float(segment.end - segment.start) if end == float(segment.end) else None
-        file, speaker = self._file(segment, ".ogg"), segment.speaker
+        file, speaker = self._file(segment, _ENDINGS[self._codec]), segment.speaker
         self._writer.add(segment.tag, segment.text, samples, rate, file=file, duration=duration, speaker_name=speaker)
 
     def add_unconverted(self, segment: Segment) -> None:

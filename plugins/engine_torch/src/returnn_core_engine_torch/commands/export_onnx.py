@@ -23,6 +23,7 @@ from returnn_core_engine_torch.commands.flat_step import FlatStep, size_name
 from returnn_core_engine_torch.runner import Runner
 
 _LENGTHS = (40, 400, 16000)  # Models on raw audio fail on the shorter ones.
+_OPSETS = range(9, 21)  # Those of torch's tracing exporter.
 # These speed up or watch a run, and have no place in a graph.
 _TURNED_OFF = ("torch_amp", "torch_compile", "torch_distributed", "use_tensorboard", "watch_memory")
 
@@ -42,17 +43,21 @@ def main(arguments: list[str]) -> None:
     add("--verbosity", type=int, default=3, metavar="N", help="of the log, from 0 to 5")
     add("--input_names", metavar="A,B", help="the inputs to have, in order; or new names for all of them")
     add("--output_names", metavar="A,B", help="likewise for the outputs")
-    add("--opset", type=int, default=17, metavar="N", help="the ONNX operator set (default: 17)")
+    add("--opset", type=int, choices=_OPSETS, default=17, metavar="N", help="the ONNX operator set (default: 17)")
     add("--length", type=int, metavar="N", help=f"of the traced batch (default: the first of {_LENGTHS} that works)")
     add("--no_check", action="store_true", help="write the file without comparing onnxruntime with torch")
     options, overrides = parse_with_overrides(parser, arguments)
+    if options.length is not None and options.length < 1:
+        parser.error("--length has to be 1 or more")
     if not all(map(importlib.util.find_spec, ["onnx"] if options.no_check else ["onnx", "onnxruntime"])):
         raise UserError(f"export-onnx needs {install_hint('engine_torch', 'onnx')}")
-    if options.out.endswith(".pt") or os.path.realpath(options.out) == os.path.realpath(options.config):
+    sources = map(os.path.realpath, (options.config, options.checkpoint, f"{options.checkpoint}.pt"))
+    if options.out.endswith(".pt") or os.path.realpath(options.out) in sources:
         raise UserError(f"OUT is {options.out}, which names an input. The order is CONFIG CHECKPOINT OUT.")
 
     start_log(verbosity=options.verbosity)
-    config = load_config([options.config], overrides)
+    # The task comes first, as it decides whose dialect counts: a MiniReturnn train_step may stand beside the export's.
+    config = load_config([options.config], [*overrides, ("task", "forward")])
     if callback := config.typed_value("startup_callback"):
         callback(config=config)
     if (inputs := config.typed_value("extern_data")) is None or callable(inputs):
@@ -60,9 +65,8 @@ def main(arguments: list[str]) -> None:
             f"{options.config} does not describe its inputs, and an export has no dataset to tell them. "
             "Write extern_data as a dict, and forward_step(*, model, extern_data, **kwargs)."
         )
-    config.update(
-        {"task": "forward", "load": options.checkpoint, "device": options.device} | dict.fromkeys(_TURNED_OFF)
-    )
+    device = dict(overrides).get("device", options.device)
+    config.update({"load": options.checkpoint, "device": device} | dict.fromkeys(_TURNED_OFF))
     with ExitStack() as resources:
         content = _export(config, Runner(config, {}, inference_origin(config), resources), options)
     try:
@@ -80,7 +84,12 @@ def _export(config: Config, runner: Runner, options: argparse.Namespace) -> byte
     runner.model.eval()
     step = FlatStep(config, runner)
     inputs = _chosen(options.input_names, "--input_names", step.default_inputs(), step.input_axes)
-    length = _working_length(step, list(inputs), [options.length] if options.length else _LENGTHS)
+    try:
+        length = _working_length(step, list(inputs), [options.length] if options.length else _LENGTHS)
+    except KeyError as error:
+        if not (left_out := [key for key in step.input_axes if (key,) == error.args and key not in inputs]):
+            raise
+        raise UserError(f"forward_step reads {left_out[0]!r}, which --input_names leaves out. Add it there.") from None
     defaults = [name for name in step.output_axes if not name.endswith(size_name("", 0))]
     outputs = _chosen(options.output_names, "--output_names", defaults, step.output_axes)
     if len({*inputs.values(), *outputs.values()}) < len(inputs) + len(outputs):
@@ -89,7 +98,7 @@ def _export(config: Config, runner: Runner, options: argparse.Namespace) -> byte
 
     traced, longer, single = (step.example(list(inputs), *size) for size in _sizes(length))
     graph = OnnxGraph(step, inputs, outputs)
-    graph.trace(runner.model, traced, longer, options.opset, keep_inputs=bool(options.input_names))
+    graph.trace(runner.model, traced, longer, options.opset, require_inputs=bool(options.input_names))
     if not options.no_check:
         graph.check([longer, single])
     return graph.content

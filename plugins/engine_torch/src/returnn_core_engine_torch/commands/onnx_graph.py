@@ -54,7 +54,7 @@ class OnnxGraph:
         self._suspects: list[str] = []
         self.content = b""
 
-    def trace(self, model: torch.nn.Module, example: Tensors, other: Tensors, opset: int, keep_inputs: bool) -> None:
+    def trace(self, model: torch.nn.Module, example: Tensors, other: Tensors, opset: int, require_inputs: bool) -> None:
         """`other` has other sizes than `example`, to show which axes of the outputs vary."""
         file, axes = io.BytesIO(), self._dynamic_axes(example, other)
         with warnings.catch_warnings(record=True) as caught:
@@ -77,8 +77,7 @@ class OnnxGraph:
         places = (f"{w.filename}:{w.lineno}" for w in caught if w.category.__name__ == "TracerWarning")
         self._suspects = [place for place in dict.fromkeys(places) if not any(part in place for part in own)]
         graph = onnx.load_from_string(file.getvalue())
-        if keep_inputs:
-            self._restore_inputs(graph.graph, example, axes)
+        self._restore_inputs(graph.graph, example, axes, require_inputs)
         self.content = graph.SerializeToString()
 
     def _dynamic_axes(self, example: Tensors, other: Tensors) -> dict[str, dict[int, str]]:
@@ -95,14 +94,20 @@ class OnnxGraph:
                 }
         return axes
 
-    def _restore_inputs(self, graph: Any, example: Tensors, axes: Mapping[str, Mapping[int, str]]) -> None:
-        """The exporter drops the inputs that nothing reads, but whoever named them is going to feed them."""
+    def _restore_inputs(
+        self, graph: Any, example: Tensors, axes: Mapping[str, Mapping[int, str]], required: bool
+    ) -> None:
+        """The exporter drops the inputs that nothing reads, but callers feed them. Unless named, they are optional."""
         present = {entry.name for entry in graph.input}
         for position, (name, public) in enumerate(self._inputs.items()):
             if public not in present:
-                kind = onnx.helper.np_dtype_to_tensor_dtype(example[name].numpy(force=True).dtype)
+                array = example[name].numpy(force=True)
+                kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
                 shape = [axes[public].get(axis, size) for axis, size in enumerate(example[name].shape)]
                 graph.input.insert(position, onnx.helper.make_tensor_value_info(public, kind, shape))
+                if not required:
+                    default = np.zeros([size if isinstance(size, int) else 1 for size in shape], array.dtype)
+                    graph.initializer.append(onnx.numpy_helper.from_array(default, public))
 
     def check(self, examples: Sequence[Tensors]) -> None:
         """Compares onnxruntime with torch."""
