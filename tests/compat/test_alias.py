@@ -66,3 +66,18 @@ def test_run_wins_over_a_checkout_that_the_config_puts_on_the_path(tmp_path):
         "from returnn.tensor import Dim\nprint(Dim.__module__)\ntask = 'nop'\n"
     )
     assert run_cli("run", "returnn.config", cwd=tmp_path).stdout.startswith("returnn_core.")
+
+
+def test_a_scripts_spawned_workers_get_the_alias_even_beside_a_real_returnn(tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    other_returnn(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    (tmp_path / "recipe.py").write_text("from returnn.tensor import Dim\ndef job(size): return Dim(size)")
+    code = """
+        returnn_core_compat.install()
+        import concurrent.futures, multiprocessing, os, recipe, returnn
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            dim = pool.submit(recipe.job, 3).result()
+        print(type(dim) is recipe.Dim, dim.dimension, os.path.isfile(returnn.__file__))
+    """
+    assert run_script(code, tmp_path).split() == ["True", "3", "True"]

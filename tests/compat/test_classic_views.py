@@ -52,6 +52,29 @@ def test_description_and_size():
     assert (dataset.get_complete_frac(0), dataset.estimated_num_seqs) == (0.5, 2)
 
 
+def test_what_scripts_get_from_returnn_at_the_edges():
+    dataset = HDFDataset(FILES, False, seq_ordering="random", partition_epoch=2)
+    assert (dataset.num_seqs, dataset.labels["data"], dataset.window) == (0, [], 1)
+    assert tags(dataset, 0) == tags(dataset, 1)
+    assert dataset.len_info().startswith("HDFDataset, sequences: 12, ")
+    assert HDFDataset([CONFORMANCE_FILES / "extra.hdf"]).num_outputs["score"] == (1, 1)
+    mix = {"datasets": {"a": HDF, "b": HDF}, "data_map": {("a", "data"): "data", ("b", "data"): "data"}}
+    assert init_dataset({"class": "CombinedDataset", **mix}).get_total_num_seqs() == 24
+
+
+def test_a_dataset_without_access_by_index_lacks_those_members(tmp_path):
+    first, second = (seq.tag for seq in own_seqs(HDF)[:2])
+    (tmp_path / "list").write_text(f"{first};{second}\n")
+    (tmp_path / "lens").write_text(repr({first: 9, second: 10}))
+    joined = {"class": "ConcatSeqsDataset", "dataset": HDF, "seq_list_file": "list", "seq_len_file": "lens"}
+    for spec in (joined, {"class": "PostprocessingDataset", "dataset": joined, "map_seq": lambda seq, **_: seq}):
+        dataset = init_dataset(spec)
+        assert dataset.len_info().endswith("sequences: 1, frames: unknown")
+        assert not dataset.have_get_corpus_seq()
+        with pytest.raises(NotImplementedError):
+            dataset.get_corpus_seq(0)
+
+
 def test_extra_options_win_and_defaults_yield():
     def order(**options):
         return tags(init_dataset(HDF | {"seq_ordering": "reverse"}, **options))
@@ -162,6 +185,8 @@ def test_mistakes():
         HDFDataset(files=FILES, partion_epoch=2)
     with pytest.raises(UserError, match=r"absent\.hdf"):
         HDFDataset(FILES).add_file("absent.hdf")
+    with pytest.raises(UserError, match=r"^Dataset 'HDFDatset'.*Did you mean 'HDFDataset'"):
+        init_dataset(HDF | {"class": "HDFDatset"})
     dataset = init_dataset(HDF)
     with pytest.raises(UserError, match=r"init_seq_order\(epoch=1\)"):
         dataset.get_data(0, "data")

@@ -171,6 +171,21 @@ def test_forward_keeps_the_order_and_all_batches_and_has_no_autocast():
     assert run(amp, forward) == [(2, ["data", "labels"]), ["seq-0", "seq-1", "seq-2"]]
 
 
+def test_forward_reads_its_own_key_knows_its_size_and_lets_losses_pass():
+    forward = """
+        task, forward, forward_data, forward_step = "forward", frames(3), "dev", squares
+
+        def forward_init_hook(run_ctx, **_):
+            seen.append((run_ctx.engine.forward_dataset.get_tag(2), run_ctx.engine.forward_dataset.num_seqs))
+    """
+    assert run(forward) == [("seq-2", 3)]
+
+
+def test_the_size_of_the_training_set_follows_the_epoch():
+    parts = "dev, train = None, frames(5) | {'partition_epoch': 2}"
+    assert run(parts, recording("run_ctx.engine.train_dataset.num_seqs")) == [3, 3, 2]
+
+
 def test_a_run_stopped_within_an_epoch_ends_as_an_unbroken_one(tmp_path):
     warm_up = """
         def train_step(*, model, data, run_ctx, **_):

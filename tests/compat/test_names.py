@@ -74,6 +74,7 @@ def test_formatting_helpers_give_what_returnn_gives(tmp_path):
 
     sizes = [819, 820, 1500, 10**6, 3 * 2**30, 2**52]
     assert list(map(human_bytes_size, sizes)) == ["819B", "0.8KB", "1.5KB", "1.0MB", "3.0GB", "4096.0TB"]
+    assert (human_bytes_size(1000, factor=1000), human_bytes_size(123456, prec=2)) == ("1.0KB", "120.56KB")
     assert list(map(hms, [59.6, 3700, 90000])) == ["0:00:59", "1:01:40", "25:00:00"]
     (tmp_path / "best.pt").symlink_to("epoch.040.pt")
     names = ["a/epoch.012", "a/epoch.012.opt.pt", "a.3/last.pt", tmp_path / "best.pt", tmp_path / "best"]
@@ -116,6 +117,7 @@ def test_numbers_dict_arithmetic_gives_what_returnn_gives():
     assert ((1 + a).dict, NumbersDict.min([a, 2]).dict) == ({"a": 2, "b": 5}, {"a": 1, "b": 2})
     assert (NumbersDict.max([a, b]).max_value(), NumbersDict(3)["any"], a.get("c")) == (4, 3, None)
     assert (a == a.copy(), a == NumbersDict({"a": 1}), a == 1, bool(NumbersDict(0))) == (True, False, False, False)
+    assert ((1 + a)["other"], NumbersDict.max([1, a])["other"], (-a).get("other"), (-a)["b"]) == (1, 1, None, -4)
     assert (a.any_compare(3, lambda x, y: x > y), a.any_compare(b, lambda x, y: x > y)) == (True, False)
 
 

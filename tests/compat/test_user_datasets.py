@@ -79,7 +79,7 @@ def test_they_follow_in_a_meta_dataset(form, wrap):
     assert indices(wrap(form)) == [6, 5, 4, 3, 2, 1, 0]
 
 
-@pytest.mark.parametrize("spec", [{"class": Ordered}, Bare(), {"class": Direct}, Items()], ids=repr)
+@pytest.mark.parametrize("spec", [{"class": Ordered}, Bare(), {"class": Direct}, Items()])
 def test_they_work_inside_each_wrapper(spec):
     everything = list(range(len(LENGTHS)))
     combined = {"class": "CombinedDataset", "datasets": {"a": spec}, "data_map": {("a", "data"): "data"}}
@@ -106,6 +106,60 @@ def test_flaws_that_returnn_never_noticed_do_no_harm():
         assert [seq.tag for seq in dataset.epoch(1)] == TAGS
 
 
+class Drawing(Ordered):
+    """Each start of an epoch gives another order."""
+
+    def __init__(self):
+        super().__init__()
+        self.generator = np.random.RandomState(1)
+
+    def init_seq_order(self, epoch=None, seq_list=None, seq_order=None):
+        return super().init_seq_order(epoch, self.generator.permutation(TAGS) if epoch else None)
+
+
+class Announcing(Drawing):
+    def get_current_seq_order(self):
+        return self.order
+
+
+class Misannouncing(Ordered):
+    def get_current_seq_order(self):
+        return [0, 2, 1, 3, 4, 5, 6]
+
+
+def test_a_leader_that_announces_its_order_is_read_once_and_joined_by_tag():
+    with open_dataset(meta(Announcing, Ordered, seq_order_control_dataset="leader")) as dataset:
+        seqs = list(dataset.epoch(1))
+    assert [seq.tag for seq in seqs] == np.random.RandomState(1).permutation(TAGS).tolist()
+    assert all(np.array_equal(seq.data["data"], seq.data["lead"]) for seq in seqs)
+    assert indices(Misannouncing) == list(range(7))  # Nothing relies on its announcement.
+
+
+def test_workers_share_a_class_that_announces_its_order():
+    class Signing(Ordered):
+        def get_current_seq_order(self):
+            return self.order
+
+        def _collect_single_seq(self, seq_idx):
+            seq = super()._collect_single_seq(seq_idx)
+            seq.features["classes"][0] = os.getpid()
+            return seq
+
+    spec = {"class": Signing, "seq_ordering": "reverse"}
+    with open_dataset({"class": "MultiProcDataset", "dataset": spec, "num_workers": 2, "buffer_size": 1}) as dataset:
+        seqs = list(dataset.epoch(1))
+    assert ([seq.tag for seq in seqs], len({seq.data["classes"][0] for seq in seqs})) == (TAGS[::-1], 2)
+
+
+def test_a_class_with_a_generator_of_its_own_begins_each_epoch_once():
+    generator = np.random.RandomState(1)
+    expected = [generator.permutation(TAGS).tolist() for _ in range(2)]
+    for spec in (Drawing, meta(Drawing, Items, seq_order_control_dataset="leader")):
+        with open_dataset(spec) as dataset:
+            assert dataset.streams["data"].dim == 2
+            assert [[seq.tag for seq in dataset.epoch(epoch)] for epoch in (1, 2)] == expected
+
+
 def test_a_classes_own_estimate_weights_a_mix():
     class Estimated(Bare):
         _estimated_num_seqs = 7
@@ -123,14 +177,14 @@ def test_they_lead_in_a_meta_dataset_and_serve_distributed_files():
 
 
 @pytest.mark.parametrize("method", ["seq_order", "dedicated"])
-@pytest.mark.parametrize("spec", [Ordered(seq_ordering="random"), {"class": Bare}, {"class": Items}], ids=repr)
+@pytest.mark.parametrize("spec", [Ordered(seq_ordering="random"), {"class": Bare}, {"class": Items}])
 def test_worker_processes_deliver_each_sequence_once(spec, method):
     options = {"dataset": spec, "num_workers": 2, "buffer_size": 2, "sharding_method": method}
     found = indices({"class": "MultiProcDataset", **options})
     assert found == indices(spec) if method == "seq_order" else sorted(found) == sorted(indices(spec))
 
 
-@pytest.mark.parametrize("spec", [*FORMS.values(), Bare, {"class": Bare}, {"class": Direct}], ids=repr)
+@pytest.mark.parametrize("spec", [*FORMS.values(), Bare, {"class": Bare}, {"class": Direct}])
 def test_shards_hold_each_sequence_once(spec):
     shards = [indices(spec, defaults={"_num_shards": 3, "_shard_index": index}) for index in range(3)]
     assert sorted(index for shard in shards for index in shard) == list(range(7))
@@ -149,6 +203,7 @@ def test_a_default_order_reaches_a_class_but_not_an_object():
     assert indices({"class": Ordered}, defaults={"seq_ordering": "sorted"}) == by_length
     assert indices(Ordered(), defaults={"seq_ordering": "sorted"}) == list(range(7))
     with open_dataset({"class": Ordered}) as dataset:
+        assert dataset.streams["data"].dim == 2  # This has begun epoch 1 in the stored order.
         assert dataset.reorder("sorted_reverse")
         assert [seq.tag for seq in dataset.epoch(1)] == [TAGS[index] for index in by_length[::-1]]
 
@@ -224,6 +279,8 @@ class NoSuper(Bare):
     [
         (meta({"class": Items, "seq_ordering": "reverse"}, Bare, seq_order_control_dataset="leader"), "ignores them"),
         (meta({"class": Items, "size": 3, "repeat_epoch": 2}, Bare, seq_order_control_dataset="leader"), "position 3"),
+        (meta(Drawing, Ordered, seq_order_control_dataset="leader"), "changed its order at position 0"),
+        (meta(Misannouncing, Items, seq_order_control_dataset="leader"), "has 'item-1' at position 1, not 'item-2'"),
         ({"class": Ordered, "partion_epoch": 2}, "Did you mean 'partition_epoch'"),
         ({"class": Ordered, "window": 3}, "does not support window=3"),
         ({"class": Bare, "partition_epoch": 2}, "Bare has no option 'partition_epoch'"),

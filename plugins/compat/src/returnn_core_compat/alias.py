@@ -6,6 +6,7 @@ The modules are made at run time, and each name in them is imported when it is f
 
 import importlib
 import importlib.util
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -19,10 +20,11 @@ from returnn_core.kit import install_hint
 from returnn_core_compat.names import MODULES, PACKAGES
 
 _KNOWN_MODULES = {name.rsplit(".", depth)[0] for name in (*MODULES, *PACKAGES) for depth in range(name.count(".") + 1)}
+_FOR_SPAWNED = os.path.join(os.path.dirname(__file__), "for_spawned")
 
 
 def install() -> None:
-    """Make `import returnn...` resolve to returnn-core in this process. An installed RETURNN is left untouched."""
+    """Make `import returnn...` resolve to returnn-core, here and in workers. An installed RETURNN is left untouched."""
     loaded = sys.modules.get("returnn")
     from_root = loaded is not None and "__returnn_core_root__" in vars(loaded)
     if loaded is not None and not isinstance(loaded, _AliasModule) and not from_root:
@@ -32,8 +34,10 @@ def install() -> None:
         )
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    if _FOR_SPAWNED not in sys.path:
+        sys.path.insert(1, _FOR_SPAWNED)  # Behind the script's own folder, and before any installed RETURNN.
     if loaded is not None and from_root:
-        # The package that `make-root` wrote is being imported, and gives way.
+        # One of our stand-ins, such as the package that `make-root` wrote, is being imported, and gives way.
         sys.modules["returnn"] = importlib.util.module_from_spec(ModuleSpec("returnn", _FINDER, is_package=True))
         sys.modules["returnn"].__file__ = loaded.__file__
 
@@ -102,7 +106,9 @@ class _AliasFinder(MetaPathFinder, Loader):
         return _AliasModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        if module.__name__ not in _KNOWN_MODULES:
+        if module.__name__ == "returnn":
+            module.__file__ = os.path.join(_FOR_SPAWNED, "returnn.py")  # Set-ups log it.
+        elif module.__name__ not in _KNOWN_MODULES:
             sys.modules[module.__name__] = importlib.import_module(_own_name(module.__name__) or "")
 
 

@@ -23,8 +23,8 @@ class Dataset(CommonOptions):
     num_inputs: int | None = 0
     num_outputs: Any = None  # {key: (dim, ndim)}, with ndim counting time.
     _estimated_num_seqs: int | None = None
+    _num_timesteps: int | None = None  # Subclasses set it if they know it.
     _ordered_by_options = False  # Whether `get_seq_order_for_epoch`, and so the sharding, is in use.
-    _prepared_for: object = None  # Set by a reader that began this epoch, and need not begin it again.
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
         super().__init__(name, **options)
@@ -44,11 +44,11 @@ class Dataset(CommonOptions):
 
     def init_seq_order(self, epoch: int | None = None, seq_list: Any = None, seq_order: Any = None) -> bool:
         """Begin an epoch, in the dataset's own order or that of the given tags or corpus indices."""
-        self.epoch, self._prepared_for = epoch, None
+        self.epoch, self._unread_epoch = epoch, None
         return True
 
     def finish_epoch(self, *, free_resources: bool = False) -> None:
-        self.epoch = self._prepared_for = None
+        self.epoch = self._unread_epoch = None
 
     def get_seq_order_for_epoch(
         self, epoch: int | None, num_seqs: int, get_seq_len: Callable[[int], float] | None = None
@@ -75,6 +75,7 @@ class Dataset(CommonOptions):
 
     def load_seqs(self, start: int, end: int) -> None:
         """Make the positions from `start` up to, but without, `end` readable."""
+        self._unread_epoch = None
         self._load_seqs(start, end)
 
     def _load_seqs(self, start: int, end: int) -> None:
@@ -135,17 +136,25 @@ class Dataset(CommonOptions):
         return len(self.get_all_tags())
 
     def get_num_timesteps(self) -> int:
-        raise self._lacks("get_num_timesteps")
+        if not self._num_timesteps:
+            raise self._lacks("get_num_timesteps")
+        return self._num_timesteps
 
     def len_info(self, *, fast: bool = False) -> str:
         try:
             frames: object = self.get_num_timesteps()
         except NotImplementedError:
             frames = "unknown"
-        size = self._known_size()
+        try:
+            size: int | None = self.get_total_num_seqs()
+        except NotImplementedError:
+            size = self._known_size()
         return f"{type(self).__name__}, sequences: {'unknown' if size is None else size}, frames: {frames}"
 
     # Description
+
+    def _peek(self) -> None:
+        """For classes that have to see a sequence before they can describe their keys."""
 
     def get_data_keys(self) -> list[str]:
         return list(dict.fromkeys([*["data"] * bool(self.num_inputs), *(self.num_outputs or ())]))

@@ -18,6 +18,9 @@ class _Window:
     next: int = 0  # The first position that is neither collected nor skipped.
     end: int | None = None  # A position that proved to lie beyond the epoch.
 
+    def reset(self) -> None:
+        self.seqs, self.next, self.end = {}, 0, None
+
 
 class CachedDataset2(Dataset):
     _num_seqs: int | None = None  # Subclasses set it in `init_seq_order` if they know it.
@@ -33,7 +36,8 @@ class CachedDataset2(Dataset):
         raise UserError(f"{type(self).__name__} has no _collect_single_seq(seq_idx). Add that method.")
 
     def init_seq_order(self, epoch: int | None = None, seq_list: Any = None, seq_order: Any = None) -> bool:
-        self._loaded_window, self._num_seqs = _Window(), None
+        self._loaded_window.reset()
+        self._num_seqs = None
         return super().init_seq_order(epoch=epoch, seq_list=seq_list, seq_order=seq_order)
 
     def finish_epoch(self, *, free_resources: bool = False) -> None:
@@ -104,13 +108,17 @@ class CachedDataset2(Dataset):
             return seq.complete_frac
         return super().get_complete_frac(sorted_seq_idx, allow_only_lr_suitable=allow_only_lr_suitable)
 
-    def _example_arrays(self) -> dict[str, Array]:
+    def _peek(self) -> None:
         if self._example_seq is None and self.epoch is None:
             self.init_seq_order(epoch=1)
             self._collect_until(1)
+            self._unread_epoch = 1
+
+    def _example_arrays(self) -> dict[str, Array]:
+        if self._example_seq is None and self.epoch is None:
+            self._peek()
             self.init_seq_order()
         elif self._example_seq is None:
-            self._prepared_for = None
             self._collect_until(self._loaded_window.next + 1)
         return self._example_seq.features if self._example_seq else {}
 

@@ -31,10 +31,13 @@ class _Named(DatasetView):
     def _member(self, spec: Any, key: object) -> Dataset:
         dataset = self._current()
         name = (spec.get("name") if isinstance(spec, Mapping) else None) or f"{dataset.name}.{key}"
-        return init_dataset(next((member for member in dataset.members if member.name == name), spec))
+        classic = init_dataset(next((member for member in dataset.members if member.name == name), spec))
+        if isinstance(classic, DatasetView) and classic._borrowed:
+            classic._owners_epoch = self._owners_epoch
+        return classic
 
 
-class HDFDataset(_Named, positional="files"):
+class HDFDataset(_Named, positional="files use_cache_manager"):
     def _is_complete(self) -> bool:
         return bool(self.files)
 
@@ -109,7 +112,8 @@ class MetaDataset(_OverSeveral, positional="datasets data_map"):
 
 
 class CombinedDataset(_OverSeveral, positional="datasets data_map"):
-    pass
+    def get_total_num_seqs(self, *, fast: bool = False) -> int:
+        return sum(init_dataset(member).get_total_num_seqs(fast=fast) for member in self._current().members)
 
 
 class ConcatDataset(_OverSeveral, positional="datasets"):
@@ -179,6 +183,8 @@ def init_dataset(
         return _users_object(spec)
     if is_stock(chosen):
         spec["class"] = spec["class"]._class
+    if _view_class(spec) is DatasetView and isinstance(chosen, str):
+        spec.setdefault("name", chosen)
     dataset = _view_class(spec)(**spec)
     dataset.initialize()
     return dataset

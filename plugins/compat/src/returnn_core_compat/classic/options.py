@@ -47,6 +47,7 @@ class _Option:
             dataset._common_options.pop(self._name, None)
         else:
             dataset._common_options[self._name] = value
+        dataset._unread_epoch = None
 
 
 class CommonOptions:
@@ -63,7 +64,9 @@ class CommonOptions:
     chunking = _Option()
     _num_shards = _Option()
     _shard_index = _Option()
+    window = NEUTRAL["window"]
 
+    _unread_epoch: int | None = None  # It has begun under these options, so its reader need not begin it again.
     _common_options: dict[str, Any]  # Only those that were set.
     _ranks: Ranks
     _constructor_arguments: tuple[tuple[Any, ...], dict[str, Any]]

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import threading
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -50,6 +51,7 @@ class ClassicDataset(returnn_core.Dataset):
     @cached_property
     def streams(self) -> Mapping[str, Stream]:  # type: ignore[override]
         with self.lend() as classic, error_context(f"Dataset {self.name!r}"):
+            classic._peek()  # Epoch 1 goes on from there: a class with a generator of its own would draw twice.
             return {key: classic._describe_stream(key) for key in classic.get_data_keys()}
 
     @property
@@ -104,6 +106,9 @@ class _ClassicEpoch(Epoch):
     def __init__(self, dataset: ClassicDataset, number: int, orders: Mapping[str, list[Any]] | None = None) -> None:
         super().__init__(dataset, number)
         self._orders, self._keys = orders, list(dataset.streams)
+        self._indices: Indices | None = None
+        self._promised = False  # Whether a wrapper relies on the indices.
+        self._tag_hashes = array("q")  # Of the first pass.
         if orders is not None:
             self.size = len(next(iter(orders.values())))
             return
@@ -111,16 +116,37 @@ class _ClassicEpoch(Epoch):
             first, step = self._begin(classic)
             size = classic._known_size()
             self.size = None if size is None else len(range(first, size, step))
-            classic._prepared_for = self
+            self._indices = self._own_indices(classic, first, step)
+            classic._unread_epoch = number
+
+    @property
+    def indices(self) -> Indices | None:
+        self._promised = self._indices is not None
+        return self._indices
+
+    @indices.setter
+    def indices(self, indices: Indices | None) -> None:
+        self._indices = indices
+
+    def _own_indices(self, classic: Dataset, first: int, step: int) -> Indices | None:
+        """With these, a wrapper knows the tags without a pass of its own over the epoch."""
+        try:
+            order = np.array(classic.get_current_seq_order(), np.int64)[first::step]
+        except Exception:  # The method is optional, and may never have worked.
+            return None
+        if not self.size or len(order) != self.size or (corpus := self.dataset.corpus) is None:
+            return None
+        fits = 0 <= order.min() <= order.max() < len(corpus) and corpus.tags_at(order[:1]) == [_tag(classic, first)]
+        return order if fits else None
 
     def _begin(self, classic: Dataset) -> tuple[int, int]:
         """Starts the epoch, and gives the first position and the step between positions."""
+        has_begun, classic._unread_epoch = classic._unread_epoch == self.number, None
         if self._orders is not None:
             self._impose(classic, self._orders)
             return 0, 1
-        if classic._prepared_for is not self:
+        if not has_begun:
             classic.init_seq_order(epoch=self.number)
-        classic._prepared_for = None
         if classic._ordered_by_options or classic.supports_sharding():
             return 0, 1
         return classic._shard_index, classic._num_shards
@@ -145,16 +171,35 @@ class _ClassicEpoch(Epoch):
             f"{' or '.join(self._orders or ())}, or let this dataset decide the order."
         )
 
+    def _check_tag(self, classic: Dataset, position: int, tag: str, tags: Sequence[str] | None) -> None:
+        """Wrappers join sequences by position, so an order that is not the announced one would mix them up."""
+        name = type(classic).__name__
+        if tags is not None and tag != tags[position]:
+            problem = f"it has {tag!r} at position {position}, not {tags[position]!r}"
+            if self._orders is not None:
+                raise self._disobeys(classic, problem)
+            raise UserError(
+                f"{name} announced another order: {problem}. Correct get_current_seq_order or get_all_tags."
+            )
+        if position == len(self._tag_hashes):
+            self._tag_hashes.append(hash(tag))
+        elif self._tag_hashes[position] != hash(tag):
+            raise UserError(
+                f"{name} has to be read twice in epoch {self.number}, and changed its order at position {position}. "
+                "Seed its draws from the epoch, or give it get_all_tags and get_current_seq_order."
+            )
+
     def stream(self) -> Iterator[Seq]:
         if self.size == 0:
             return
         tags = (self._orders or {}).get("seq_list")
+        if tags is None and self._promised and self._indices is not None and self.dataset.corpus is not None:
+            tags = self.dataset.corpus.tags_at(self._indices)
         with self.dataset.lend() as classic:
             position, step = self._begin(classic)
             while (self._orders is None or position < (self.size or 0)) and classic.is_less_than_num_seqs(position):
                 tag = _tag(classic, position)
-                if tags is not None and tag != tags[position]:
-                    raise self._disobeys(classic, f"it has {tag!r} at position {position}, not {tags[position]!r}")
+                self._check_tag(classic, position // step, tag, tags)
                 data = {key: np.asarray(classic.get_data(position, key)) for key in self._keys}
                 yield Seq(tag, data, None if self.size else _progress(classic, position))
                 position += step

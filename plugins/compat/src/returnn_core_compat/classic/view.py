@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Generator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, ClassVar, Self
 
@@ -59,6 +60,7 @@ class DatasetView(CachedDataset2):
     _core_dataset: returnn_core.Dataset | None = None
     _epoch_reader: _Reader | None = None
     _borrowed = False  # The dataset was open before, and is someone else's to close.
+    _owners_epoch: Callable[[], int] | None = None  # Tells the epoch that a borrowed dataset is in.
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         if len(args) > len(self._positional) or kwargs.keys() & self._positional[: len(args)]:
@@ -67,6 +69,7 @@ class DatasetView(CachedDataset2):
         super().__init__(**{key: value for key, value in options.items() if key in COMMON_OPTIONS})
         self._own = {key: value for key, value in options.items() if key not in COMMON_OPTIONS}
         self._opened_with: dict[str, Any] | None = None
+        self._num_seqs = 0
         self._resources, self._reading = ExitStack(), ExitStack()
         weakref.finalize(self, _close_in_order, self._reading, self._resources)
         if self._is_complete():
@@ -108,9 +111,9 @@ class DatasetView(CachedDataset2):
         self._opened_with = spec
         if old is None:  # Only once, as a subclass may go on to change these.
             streams = self._core_dataset.streams
-            self.labels = {key: stream.labels for key, stream in streams.items() if stream.labels is not None}
-            self.num_outputs = {key: (s.dim or 0, len(s.shape) + s.has_time) for key, s in streams.items()}
-            self.num_inputs = (streams["data"].dim or 0) if "data" in streams else 0
+            self.labels = defaultdict(list, {key: s.labels for key, s in streams.items() if s.labels is not None})
+            self.num_outputs = {key: (_classic_dim(s), len(s.shape) + s.has_time) for key, s in streams.items()}
+            self.num_inputs = _classic_dim(streams["data"]) if "data" in streams else 0
         return self._core_dataset
 
     def _current(self) -> returnn_core.Dataset:
@@ -124,12 +127,10 @@ class DatasetView(CachedDataset2):
     def init_seq_order(self, epoch: int | None = None, seq_list: Any = None, seq_order: Any = None) -> bool:
         super().init_seq_order(epoch=epoch, seq_list=seq_list, seq_order=seq_order)
         self._stop_reading()
-        self._num_seqs = 0
+        self._num_seqs, self._owners_epoch = 0, None
         if epoch is not None or seq_list is not None or seq_order is not None:
             tags = None if seq_list is None else list(seq_list)
-            self._epoch_reader = _Reader(
-                self._open().epoch(1 if epoch is None else epoch, seq_list=tags, seq_order=seq_order)
-            )
+            self._epoch_reader = _Reader(self._open().epoch(epoch or 1, seq_list=tags, seq_order=seq_order))
             self._reading.callback(self._epoch_reader.close)
             self._num_seqs = self._epoch_reader.epoch.size if self._epoch_reader.exact else None
             self._jumps_to_any_position = self._epoch_reader.indexed is not None
@@ -141,6 +142,13 @@ class DatasetView(CachedDataset2):
         if free_resources and not self._borrowed:
             self._core_dataset = None
             self._resources.close()
+
+    @property
+    def num_seqs(self) -> int:
+        if (owners_epoch := self._owners_epoch) and owners_epoch() != self.epoch:
+            self.init_seq_order(epoch=owners_epoch())  # Only on demand, as planning an epoch may copy files.
+            self._owners_epoch = owners_epoch
+        return super().num_seqs
 
     def _collect_single_seq(self, seq_idx: int) -> DatasetSeq | None:
         return self._epoch_reader.get(seq_idx) if self._epoch_reader and seq_idx >= 0 else None
@@ -165,6 +173,10 @@ class DatasetView(CachedDataset2):
 
     def get_data_shape(self, key: str) -> list[int | None]:
         return list(self._stream(key).shape) if self._delivers_unchanged() else super().get_data_shape(key)
+
+    def _peek(self) -> None:
+        if not self._delivers_unchanged():
+            super()._peek()
 
     def _example_arrays(self) -> dict[str, Array]:
         return {} if self._delivers_unchanged() else super()._example_arrays()
@@ -216,7 +228,8 @@ class DatasetView(CachedDataset2):
 
     def get_num_timesteps(self) -> int:
         """The frames of `data`, or else of the first key, in the whole corpus."""
-        dataset = self._current()
+        if not (self.have_corpus_seq_idx() and _reads_by_index(dataset := self._current())):
+            raise self._lacks("get_num_timesteps")
         everything = dataset.epoch(1, seq_order=np.arange(self.get_total_num_seqs()))
         key = "data" if "data" in dataset.streams else next(iter(dataset.streams))
         if not isinstance(everything, IndexedEpoch) or key not in (lengths := everything.lengths()):
@@ -227,7 +240,7 @@ class DatasetView(CachedDataset2):
         return self._current().corpus is not None
 
     def have_get_corpus_seq(self) -> bool:
-        return self.have_corpus_seq_idx() and self._delivers_unchanged()
+        return self.have_corpus_seq_idx() and _reads_by_index(self._current()) and self._delivers_unchanged()
 
     def supports_seq_order_sorting(self) -> bool:
         corpus = self._current().corpus
@@ -235,6 +248,16 @@ class DatasetView(CachedDataset2):
 
     def supports_sharding(self) -> bool:
         return True  # The classes that cannot refuse the options themselves.
+
+
+def _classic_dim(stream: Stream) -> int:
+    """One number per frame counts as one feature, and 0 stands for unknown."""
+    return stream.dim or int(not (stream.sparse or stream.shape or stream.dtype == "string"))
+
+
+def _reads_by_index(dataset: returnn_core.Dataset) -> bool:
+    has_select = type(dataset).select is not returnn_core.Dataset.select
+    return has_select and all(map(_reads_by_index, dataset.members))
 
 
 def _close_in_order(*stacks: ExitStack) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from returnn_core import Stream, TensorDict
+from returnn_core import Stream, TensorDict, UserError
 from returnn_core.kit import current_run_context, log
 from returnn_core_compat.mini.context import begin_pass, get_run_ctx
 
@@ -23,6 +23,11 @@ def declare_every_key(*, streams: Mapping[str, Stream], **_: Any) -> dict[str, d
         key: {"shape": (None, *stream.shape) if stream.has_time else stream.shape, "dtype": stream.dtype}
         for key, stream in streams.items()
     }
+
+
+def no_forward_set() -> None:
+    """Stands in for the dataset, so that commands which read none can still load the config."""
+    raise UserError("In the MiniReturnn dialect, the forward task reads the dataset in the key 'forward'. Set it.")
 
 
 def get_model(own: _Function, /, *, epoch: int, step: int, **_: Any) -> Any:

@@ -8,6 +8,7 @@ from returnn_core import Config, UserError, get_global_config
 from returnn_core.kit import current_run_context
 from returnn_core_compat.classic.base import Dataset
 from returnn_core_compat.classic.classes import init_dataset
+from returnn_core_compat.classic.view import DatasetView
 
 
 @dataclasses.dataclass
@@ -44,7 +45,10 @@ class EngineFacade:
         return self._classic(next(iter(self._datasets), "")) if self.config.value("task", "") == "forward" else None
 
     def _classic(self, name: str) -> Dataset | None:
-        return init_dataset(self._datasets[name]) if name in self._datasets else None
+        classic = init_dataset(self._datasets[name]) if name in self._datasets else None
+        if isinstance(classic, DatasetView):
+            classic._owners_epoch = lambda: max(get_run_ctx().epoch, 1)
+        return classic
 
 
 class RunCtx:
@@ -59,8 +63,9 @@ class RunCtx:
     def mark_as_loss(self, loss: Any, name: str, *, scale: float = 1.0, inv_norm_factor: Any = None) -> None:
         if (context := current_run_context()) is None:
             raise UserError("mark_as_loss needs a running step. Call it inside train_step.")
-        factor = 1 if inv_norm_factor is None else inv_norm_factor
-        context.mark_as_loss(loss, name, scale=scale, use_normalized_loss=True, custom_inv_norm_factor=factor)
+        if context.stage != "forward_step":  # A model that marks losses in its own `forward` does so there too.
+            factor = 1 if inv_norm_factor is None else inv_norm_factor
+            context.mark_as_loss(loss, name, scale=scale, use_normalized_loss=True, custom_inv_norm_factor=factor)
         self.losses[name] = Loss(loss, name, scale, inv_norm_factor)
 
 

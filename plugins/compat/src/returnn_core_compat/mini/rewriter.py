@@ -12,6 +12,7 @@ from returnn_core_compat.mini import callbacks
 from returnn_core_compat.mini.keys import KEYS
 
 _GROUPING_OPTIONS = {"param_groups_custom", "weight_decay_modules_blacklist", "weight_decay_custom_include_check"}
+_FORWARDING = {"forward_data": callbacks.no_forward_set, "sort_dataset": False, "allow_skipping_seqs_in_forward": True}
 
 
 def rewrite_mini_config(config: Config) -> Config:
@@ -25,10 +26,12 @@ def rewrite_mini_config(config: Config) -> Config:
         "score_prefixes": {"train": ""},
         "resume_without_optimizer": config.is_true("allow_missing_optimizer_checkpoint"),
         **_clipping(config),
-        **(_forwarding(config) if _is_forward(config) else _training(config)),
+        **(_FORWARDING if _is_forward(config) else _training(config)),
     }
     rewritten.update({key: value for key, value in defaults.items() if not config.has(key)})
     rewritten.update(_callbacks(config) | _weights(config) | _chunking(config) | {"gradient_clip_norm": None})
+    if _is_forward(config) and config.typed_value("forward") is not None:
+        rewritten.set("forward_data", config.typed_value("forward"))
     return rewritten
 
 
@@ -83,16 +86,6 @@ def _training(config: Config) -> dict[str, Any]:
     if (amp := config.typed_value("torch_amp_options")) is not None:
         keys["torch_amp"] = _checked(amp, "torch_amp_options", lambda dtype=None: None)
     return keys
-
-
-def _forwarding(config: Config) -> dict[str, Any]:
-    if config.typed_value("forward") is None and not config.has("forward_data"):
-        raise UserError("In the MiniReturnn dialect, the forward task reads the dataset in the key 'forward'. Set it.")
-    return {
-        "forward_data": config.typed_value("forward"),
-        "sort_dataset": False,
-        "allow_skipping_seqs_in_forward": True,
-    }
 
 
 def _clipping(config: Config) -> dict[str, Any]:

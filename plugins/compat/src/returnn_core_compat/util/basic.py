@@ -12,18 +12,17 @@ import numpy as np
 from returnn_core.kit import FilePath
 
 VERSION = metadata.version("returnn-core")
-_NEXT_UNIT_FROM = 0.8
 
 
 def describe_returnn_version() -> str:
     return f"returnn-core {VERSION}"
 
 
-def human_bytes_size(n: float) -> str:
-    """Such as "1.5KB", counting in units of 1024."""
+def human_bytes_size(n: float, factor: int = 1024, frac: float = 0.8, prec: int = 1) -> str:
+    """Such as "1.5KB", with `prec` decimals. A unit is `factor` times the last, and is used above `frac` of it."""
     for power, unit in ((4, "TB"), (3, "GB"), (2, "MB"), (1, "KB")):
-        if n > _NEXT_UNIT_FROM * 1024**power:
-            return f"{n / 1024**power:.1f}{unit}"
+        if n > frac * factor**power:
+            return f"{n / factor**power:.{prec}f}{unit}"
     return f"{n}B"
 
 

@@ -24,7 +24,7 @@ def _combined(first: Any, second: Any, combine: _Operation) -> NumbersDict:
     a, b = NumbersDict(first), NumbersDict(second)
     return NumbersDict(
         numbers_dict={key: combine(a.get(key), b.get(key)) for key in a.dict | b.dict},
-        broadcast_value=None if a.value is None or b.value is None else combine(a.value, b.value),
+        broadcast_value=None if a.value is None and b.value is None else combine(a.value, b.value),
     )
 
 
@@ -55,6 +55,9 @@ class NumbersDict:
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.dict.get(key, default if self.value is None else self.value)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        return self.dict.pop(key, *default)
 
     def keys(self) -> KeysView[str]:
         return self.dict.keys()
@@ -109,12 +112,13 @@ class NumbersDict:
         return any(self.values())
 
     def __eq__(self, other: object) -> bool:
-        return (
-            all(_combined(self, other, operator.eq).values()) and self.has_values() == NumbersDict(other).has_values()
-        )
+        a, b = self, NumbersDict(other)
+        same_broadcast = a.value is None or b.value is None or a.value == b.value
+        same_keys = all(a.get(key) == b.get(key) for key in a.dict | b.dict)
+        return same_keys and same_broadcast and a.has_values() == b.has_values()
 
     def __neg__(self) -> Any:
-        return _combined(self, -1, operator.mul)
+        return _combined(self, self, lambda number, _: -number)
 
     __add__, __radd__ = _both_ways(operator.add, 0)
     __sub__, __rsub__ = _both_ways(operator.sub, 0)
