@@ -77,6 +77,21 @@ def test_a_sequence_gives_the_same_alone_as_in_a_batch_padded_with_nan(name, len
         torch.testing.assert_close(row, alone, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("lengths", [[4, 4], [4, 2]])
+def test_mixed_precision_gives_about_the_same(name, lengths):
+    raw = torch.randn(2, 4, 4, generator=torch.Generator().manual_seed(1))
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = run(name, raw, lengths, range(3))
+    torch.testing.assert_close(mixed, run(name, raw, lengths, range(3)), atol=0.1, rtol=0.05, check_dtype=False)
+
+
+def test_a_mask_value_beyond_half_precision_is_infinite():
+    batch = Dim(2)
+    x = rf.ones([batch, sized([2, 1], batch)], dtype="float16")
+    assert x.copy_masked(-1e30).raw_tensor.tolist() == [[1, 1], [1, -torch.inf]]
+
+
 @pytest.mark.parametrize(
     "options",
     [{}, {"pos_enc": None, "ff": FeedForwardGated, "layer_opts": {"self_att": rf.RotaryPosCausalSelfAttention}}],
@@ -140,6 +155,26 @@ def test_dims_that_a_config_keeps_get_the_sizes_of_each_batch():
         x, _ = rf.replace_dim(rf.ones([batch, time]), in_dim=time, out_dim=renamed)
         rf.pack_padded(x, dims=[batch, renamed], out_dim=packed)
         assert (renamed.dyn_size.tolist(), packed.get_dim_value()) == (lengths, sum(lengths))
+
+
+@pytest.mark.parametrize("kept_first", [False, True])
+def test_a_kept_dim_that_is_declared_the_same_as_a_result_follows_each_batch(kept_first):
+    batch, kept = Dim(2), Dim(None)
+    for lengths in ([3, 1], [1, 2], [4, 4]):
+        rf.init_forward_step_run_ctx()
+        own = sized(lengths, batch) + 1
+        kept.declare_same_as(own) if kept_first else own.declare_same_as(kept)
+        assert kept == own and kept.dyn_size.tolist() == own.dyn_size.tolist() == [n + 1 for n in lengths]
+    kept.reset_sizes()
+    assert kept != own and kept.dyn_size is None and own.dyn_size.tolist() == [5, 5]
+
+
+def test_a_dim_with_sizes_can_be_declared_anew_in_any_number_of_steps():
+    batch = Dim(2)
+    kept = sized([1, 1], batch)
+    for length in range(1500):
+        kept.declare_same_as(sized([length, 1], batch))
+    assert kept.dyn_size.tolist() == [1499, 1]
 
 
 def test_a_beam_whose_hypotheses_advance_at_their_own_pace_keeps_each_ones_state():

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import returnn_core_frontend as rf
+from frontend.helpers import sized
 from returnn_core import Dim, UserError
 from returnn_core_frontend.bridge import pt_module_to_rf_module, rf_module_to_pt_module
 from support import ROOT
@@ -63,6 +64,30 @@ def test_attention_dropout_shares_its_mask_only_if_asked(broadcast):
     assert out.raw_tensor.tolist() == pytest.approx([1] * 3, abs=0.2)
 
 
+def test_feed_forward_blocks_take_an_int_as_their_dim():
+    for cls in (rf.decoder.transformer.FeedForward, rf.decoder.transformer.FeedForwardGated):
+        block = cls(4)
+        assert block(rf.ones([block.out_dim])).raw_tensor.shape == (4,)
+
+
+def test_slice_keeps_its_bounds_within_a_static_dim():
+    x = rf.range_over_dim(F)
+    parts = [rf.slice(x, axis=F, **bounds)[0] for bounds in ({"start": -9}, {"start": 9}, {"start": 1, "end": B})]
+    assert [part.raw_tensor.tolist() for part in parts] == [[0, 1, 2, 3], [], [1, 2]]
+
+
+def test_the_train_flag_can_be_turned_off_for_a_while():
+    rf.init_train_step_run_ctx()
+    x, context = rf.ones([F]), rf.get_run_ctx()
+    with context.train_flag_ctx(False):
+        assert rf.dropout(x, 1.0) is x and not context.is_train_flag_enabled(func=rf.dropout)
+    assert not rf.dropout(x, 1.0).raw_tensor.any()
+
+
+def cross_entropy(dims, target):
+    return rf.cross_entropy(estimated=rf.zeros(dims), target=target, axis=F, estimated_type="logits")
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -70,6 +95,18 @@ def test_attention_dropout_shares_its_mask_only_if_asked(broadcast):
         (lambda: rf.matmul(rf.zeros([B]), rf.zeros([F]), reduce=F), r"Dim\(batch:3\).*Dim\(feature:4\)"),
         (lambda: rf.build_from_dict({"class": "rf.Lineal"}), "'rf.Lineal' was not found"),
         (lambda: rf.pack_padded(rf.zeros([B]), dims=[B], enforce_sorted=True), "enforce_sorted"),
+        (lambda: rf.Embedding(F, F)(rf.zeros([], sparse_dim=B)), r"Dim\(feature:4\).*Dim\(batch:3\)"),
+        (lambda: cross_entropy([B, F], rf.zeros([B], sparse_dim=Dim(4, name="other"))), r"feature:4.*other:4"),
+        (lambda: cross_entropy([B, F], rf.zeros([Dim(3, name="other")], sparse_dim=F)), r"batch:3.*other:3"),
+        (lambda: rf.where(rf.ones([B]) > 0, rf.ones([F]), 0.0), r"batch:3.*feature:4.*allow_broadcast_all_sources"),
+        (lambda: rf.where(rf.ones([B]), 1, 0), "not boolean"),
+        (lambda: rf.slice(rf.ones([F]), axis=F, start=2, size=3), "3 items from position 2"),
+        (lambda: rf.replace_dim(rf.ones([B, F]), in_dim=F, out_dim=sized([5, 1, 1], B)), "has 4 positions.*needs 5"),
+        (lambda: rf.top_k(rf.ones([F]), axis=F, k=5), "5 of the 4"),
+        (lambda: rf.ctc_greedy_decode(rf.ones([B, F], feature_dim=F), in_spatial_dim=B, blank_index=4), "blank_index"),
+        (lambda: rf.window(rf.ones([F]), spatial_dim=F, window_dim=B, pad_value=rf.ones([F])), "pad_value"),
+        (lambda: rf.tensor_array.TensorArray(rf.ones([F])).stack(axis=B), "empty TensorArray"),
+        (lambda: rf.build_dict("rf.Linear"), "Pass a class"),
     ],
 )
 def test_mistakes_are_explained(call, message):

@@ -28,6 +28,7 @@ def train_step(*, model, extern_data, **_):
     x, _ = rf.replace_dim(x, in_dim=x.feature_dim, out_dim=model[0].in_dim)
     x, _ = rf.replace_dim(x, in_dim=x.dims[1], out_dim=classes.dims[1])
     logits = model[2](rf.dropout(model[1](model[0](x)), 0.1))
+    classes = rf.set_sparse_dim(classes, model[2].out_dim)
     loss = rf.cross_entropy(estimated=logits, target=classes, axis=model[2].out_dim, estimated_type="logits")
     loss.mark_as_loss("ce")
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from returnn_core._errors import UserError
 from returnn_core._tensor import raw
+from returnn_core._tensor.run_context import current_run_context
 
 if TYPE_CHECKING:
     from returnn_core._tensor.dim_algebra import Derivation
@@ -185,25 +187,41 @@ class Dim:
         duplicate = Dim(self.dimension, name=description or self.name, kind=kind or self.kind, match_priority=priority)
         duplicate.capacity, duplicate.vocab = self.capacity, self.vocab
         if same_as_self:
-            duplicate.declare_same_as(self)
+            duplicate._stand_for(self)
         else:
             duplicate.dyn_size_ext = copy.copy(self.dyn_size_ext)
         return duplicate
 
     def declare_same_as(self, other: Dim) -> None:
-        """Makes the two dims equal, with one set of sizes."""
+        """Makes the two dims equal, with one set of sizes. A dim that lacks sizes gets them for this batch only."""
+        for dim in (self, other):
+            if isinstance(dim, _Loan) and not dim.is_of_this_step():
+                dim.reset_sizes()
         own, base = self.get_same_base(), other.get_same_base()
         if own is base:
             return
         if None not in (own.dimension, base.dimension) and own.dimension != base.dimension:
             raise UserError(f"{self} and {other} differ in size, so they cannot be declared the same.")
+        for lacking, sized in ((own, base), (base, own)):
+            if lacking._lacks_sizes() and sized.dyn_size is not None:
+                _Loan.start(lacking, sized)
+                return
         if own.derived_from_op or own is batch_dim or (own.is_static() and not base.is_static()):
             own, base = base, own  # The one that knows more stays.
         if own.dyn_size_ext is not None and base.dyn_size is None and not base.is_static():
             base.dyn_size_ext = own.dyn_size_ext
-        base.vocab = base.vocab or own.vocab
-        own.__class__ = _Alias
-        vars(own).update(_base=base, dimension=base.dimension, capacity=base.capacity, vocab=base.vocab)
+        own._stand_for(base)
+        for dim in (self, other):  # Else a dim that is declared in each step would build an ever longer chain.
+            if isinstance(dim, _Alias):
+                dim._base = base
+
+    def _lacks_sizes(self) -> bool:
+        return self.is_dynamic() and self.dyn_size is None and not self.derived_from_op and not self.is_batch_dim()
+
+    def _stand_for(self, base: Dim) -> None:
+        base.vocab = base.vocab or self.vocab
+        self.__class__ = _Alias
+        vars(self).update(_base=base, dimension=base.dimension, capacity=base.capacity, vocab=base.vocab)
 
     def __add__(self, other: Dim | int) -> Dim:
         return _algebra.add(self, other)
@@ -247,7 +265,7 @@ class Dim:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_memo"}
+        return {key: value for key, value in vars(self).items() if key not in ("_memo", "_step")}
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self is batch_dim or self is single_step_dim:
@@ -282,6 +300,29 @@ class _Alias(Dim):
 
     def __hash__(self) -> int:
         return hash(self._base)
+
+
+class _Loan(_Alias):
+    """Stands for a dim of one batch, as a dim of the config does that a step declares the same as its result's."""
+
+    _step: weakref.ref[Any] | None = None
+    _own_capacity: int | None
+
+    @staticmethod
+    def start(dim: Dim, base: Dim) -> None:
+        step, capacity = current_run_context(), dim.capacity
+        dim._stand_for(base)
+        dim.__class__ = _Loan
+        vars(dim).update(_step=step and weakref.ref(step), _own_capacity=capacity)
+
+    def is_of_this_step(self) -> bool:
+        step = current_run_context()
+        return step is not None and self._step is not None and self._step() is step
+
+    def reset_sizes(self) -> None:
+        self.capacity = self._own_capacity
+        del self._base
+        self.__class__ = Dim  # type: ignore[assignment]
 
 
 batch_dim = Dim(None, name="batch", kind=DimKind.Batch)

@@ -131,8 +131,8 @@ def add(first: Dim | int, second: Dim | int) -> Dim:
         return b if left == 0 else a
     if left is not None and right is not None:
         return _as_dim(left + right)
-    if a is b:
-        return multiply(2, a)
+    if (multiples := _as_multiples(a, b)) is not None:
+        return multiply(multiples[0] + multiples[1], multiples[2])
     # Numbers are gathered, so that growing by one frame per step builds no long chain.
     if right and (inner := _inputs(a, "add")) and _can_gather(_number(inner[1]), right):
         return add(inner[0], add(inner[1], b))
@@ -141,6 +141,16 @@ def add(first: Dim | int, second: Dim | int) -> Dim:
     if (inner := _inputs(a, "sub")) and inner[1] is b:
         return inner[0]
     return _derive("add", a, b)
+
+
+def _as_multiples(a: Dim, b: Dim) -> tuple[int, int, Dim] | None:
+    """m, n and d, if `a` is m * d and `b` is n * d."""
+    if _number(a) is not None or _number(b) is not None:
+        return None
+    (m, own), (n, other) = (
+        (count, factors[1:]) if (count := _number(factors[0])) else (1, factors) for factors in map(_factors, (a, b))
+    )
+    return (m, n, _product(own)) if own == other else None
 
 
 def _can_gather(earlier: int | None, later: int) -> bool:
@@ -156,6 +166,8 @@ def subtract(whole: Dim, part: Dim | int, *, left: bool) -> Dim:
         return a
     if (inner := _inputs(a, "add")) and inner[0 if left else 1] is b:
         return inner[1 if left else 0]
+    if (multiples := _as_multiples(a, b)) is not None and multiples[0] > multiples[1]:
+        return multiply(multiples[0] - multiples[1], multiples[2])
     return _derive("sub_left" if left else "sub", a, b)
 
 

@@ -57,7 +57,7 @@ def is_below(sizes: Any, length: int) -> Any:
 def where(condition: Any, array: Any, other: Any) -> Any:
     if is_numpy(array):
         return np.where(condition, array, np.asarray(other, array.dtype))
-    if isinstance(other, int | float):
+    if isinstance(other, int | float) and not array.is_floating_point():  # A float too large becomes infinite below.
         return array.masked_fill(~condition, other)
     return array.where(condition, other)
 

@@ -215,7 +215,11 @@ class Tensor:
 
     def verify_out_shape(self, dims: Iterable[Any]) -> None:
         expected = {dim for dim in dims if isinstance(dim, Dim)}  # Marks of implicit dims are no axes.
-        if expected != self.dims_set:
+        implicit = {
+            self.sparse_dim,
+            *(over for dim in self.dims if dim.dyn_size_ext is not None for over in dim.dyn_size_ext.dims),
+        }
+        if not self.dims_set <= expected <= self.dims_set | implicit:
             raise UserError(f"{self} should have the dims {sorted(expected, key=repr)}.")
 
     def copy(self, name: str | None = None) -> Tensor:
@@ -264,11 +268,13 @@ class Tensor:
         return result
 
     def copy_masked(self, mask_value: Any, *, dims: Sequence[Dim | int] | None = None) -> Tensor:
-        """A copy whose padding along `dims` (by default all) has that value."""
+        """A copy whose padding along `dims` has that value. By default: all whose sizes vary over its own dims."""
         if isinstance(mask_value, Tensor):
             mask_value = mask_value.copy_compatible_to_dims_raw(self.dims)
         result = self.copy()
-        for dim in self.dims if dims is None else dims:
+        if dims is None:
+            dims = [d for d in self.dims if d.dyn_size_ext is None or d.dyn_size_ext.dims_set <= self.dims_set]
+        for dim in dims:
             if (self.dims[dim] if isinstance(dim, int) else dim).need_masking():
                 result.raw_tensor = raw.where(self.get_sequence_mask_broadcast(dim), result.raw_tensor, mask_value)
         return result

@@ -14,6 +14,8 @@ _PACKAGES = {"returnn.torch.frontend.bridge": f"{rf.__name__}.bridge", "returnn.
 
 
 def build_dict(cls: Any, **kwargs: Any) -> dict[str, Any]:
+    if not hasattr(cls, "__name__"):
+        raise UserError(f"build_dict got {cls!r:.80}. Pass a class or function, and its options as keywords.")
     name = cls.__name__
     if getattr(rf, name, None) is cls:
         return {"class": f"rf.{name}", **kwargs}

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import copy
+import functools
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from returnn_core import Dim
+from returnn_core import Dim, UserError
+from returnn_core.kit import log
 from returnn_core_frontend._building import resolve_name
 from returnn_core_frontend._modules.module import TORCH_VIEW, Module
 from returnn_core_frontend._modules.parameter import Parameter
@@ -17,9 +20,19 @@ __all__ = [
     "PTModuleAsRFModule",
     "RFModuleAsPTModule",
     "pt_module_to_rf_module",
+    "register_rf_members",
     "rf_module_to_pt_module",
     "wrapped_pt_module_to_rf_module",
 ]
+
+
+def _store(owner: torch.nn.Module, name: str, parameter: Parameter, raw: Any, aux_params_as_buffers: bool) -> None:
+    if (parameter.auxiliary and aux_params_as_buffers) or name in owner._non_persistent_buffers_set:
+        owner._buffers[name] = raw.data if isinstance(raw, torch.nn.Parameter) else raw
+    else:
+        owner._parameters[name] = raw if isinstance(raw, torch.nn.Parameter) else torch.nn.Parameter(raw, False)
+    parameter._live_in(owner, name)
+    parameter.raw_tensor.non_critical_for_restore = parameter.non_critical_for_restore
 
 
 class RFModuleAsPTModule(torch.nn.Module):
@@ -42,15 +55,7 @@ class RFModuleAsPTModule(torch.nn.Module):
             elif isinstance(member, torch.nn.Module):
                 self._modules[name] = member
             elif isinstance(member, Parameter):
-                is_buffer = (member.auxiliary and aux_params_as_buffers) or name in self._non_persistent_buffers_set
-                if is_buffer:
-                    self._buffers[name] = raw[name].data if isinstance(raw[name], torch.nn.Parameter) else raw[name]
-                elif isinstance(raw[name], torch.nn.Parameter):
-                    self._parameters[name] = raw[name]
-                else:
-                    self._parameters[name] = torch.nn.Parameter(raw[name], requires_grad=False)
-                member._live_in(self, name)
-                member.raw_tensor.non_critical_for_restore = member.non_critical_for_restore
+                _store(self, name, member, raw[name], aux_params_as_buffers)
             else:
                 self._parameters[name] = member
 
@@ -140,3 +145,64 @@ def pt_module_to_rf_module(pt_module: torch.nn.Module) -> Module:
 def wrapped_pt_module_to_rf_module(pt_module: torch.nn.Module) -> Module | None:
     """The rf module behind a torch module, if there is one."""
     return pt_module.rf_module if isinstance(pt_module, RFModuleAsPTModule) else None
+
+
+def register_rf_members(model: torch.nn.Module) -> None:
+    """Makes torch see the rf modules and parameters that are plain attributes of the torch modules in `model`.
+
+    The attributes stay the rf objects. The engine calls this on the result of `get_model`.
+    """
+    owners = deque([model])
+    while owners:
+        owner = owners.popleft()
+        for name, value in () if isinstance(owner, RFModuleAsPTModule) else list(vars(owner).items()):
+            if isinstance(value, Module | Parameter) and not _is_registered(value, model):
+                if isinstance(value, Module):
+                    owner._modules[name] = rf_module_to_pt_module(value)
+                else:
+                    _store(owner, name, value, value.raw_tensor, aux_params_as_buffers=True)
+                # torch's own follows the attributes, and would stop at the rf module.
+                vars(model)["get_submodule"] = functools.partial(_registered_submodule, model)
+        owners.extend(owner.children())
+    _report_untrained(model)
+
+
+def _is_registered(member: Module | Parameter, model: torch.nn.Module) -> bool:
+    if isinstance(member, Parameter):
+        return any(raw is member.raw_tensor for raw in (*model.parameters(), *model.buffers()))
+    view = member.pt_module if isinstance(member, PTModuleAsRFModule) else vars(member).get(TORCH_VIEW)
+    return any(module is view for module in model.modules())
+
+
+def _registered_submodule(model: torch.nn.Module, target: str) -> torch.nn.Module:
+    for name in target.split(".") if target else ():
+        if (child := model._modules.get(name)) is None:
+            raise AttributeError(f"{model._get_name()} has no module {name!r}.")
+        model = child
+    return model
+
+
+def _report_untrained(model: torch.nn.Module) -> None:
+    """Neither torch nor rf looks into lists and dicts. An rf module gets away with a warning, as RETURNN runs it."""
+    trained = {id(raw) for raw in model.parameters()}
+    for path, module in model.named_modules():
+        owner = module.rf_module if isinstance(module, RFModuleAsPTModule) else module
+        for name, value in vars(owner).items():
+            if any(p.raw_tensor.requires_grad and id(p.raw_tensor) not in trained for p in _listed_parameters(value)):
+                message = (
+                    f"The model's attribute {f'{path}.{name}'.lstrip('.')!r} is a plain {type(value).__name__}, so the "
+                    "rf parameters in it are neither trained nor saved. Use rf.ModuleList or rf.ParameterList, "
+                    "or set their `trainable` to False."
+                )
+                if owner is module:
+                    raise UserError(message)
+                log.warning("%s", message)
+
+
+def _listed_parameters(value: Any, depth: int = 4) -> Iterator[Parameter]:
+    if depth and isinstance(value, list | tuple | set | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if isinstance(item, Module | Parameter):
+                yield from item.parameters() if isinstance(item, Module) else [item]
+            elif not isinstance(item, str | int | float):
+                yield from _listed_parameters(item, depth - 1)

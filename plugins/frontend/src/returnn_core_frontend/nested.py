@@ -9,7 +9,7 @@ from typing import Any
 import tree
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core_frontend._ops.common import sized_dim
+from returnn_core_frontend._ops.common import sized_dim, without
 from returnn_core_frontend._ops.creation import copy_to_device
 from returnn_core_frontend._ops.elementwise import where
 from returnn_core_frontend._ops.indexing import gather
@@ -78,9 +78,7 @@ def masked_select_nested(
     )
 
 
-def _merge(
-    s: Any, other: Any, operation: Callable[[Tensor, Any], Tensor], dim_map: DimMap, may_resize: bool = True
-) -> Any:
+def _merge(s: Any, other: Any, operation: Callable[[Tensor, Any], Tensor], dim_map: DimMap) -> Any:
     """Applies the operation to pairs of tensors, and to the sizes of pairs of dims that differ."""
     if not tree.is_nested(other):
         other = tree.map_structure(lambda _: other, s)
@@ -94,10 +92,9 @@ def _merge(
             and dim_map.get(a) != b
             and not (a in dim_map and b in dim_map)
         ):
-            if not may_resize:
-                raise UserError(f"The dims {a} and {b} differ. Pass allow_dim_extension=True to merge them.")
-            sizes = operation(a.get_size_tensor(), b.get_size_tensor())
-            dim_map[a] = dim_map[b] = sized_dim(sizes.raw_tensor, sizes.dims, a.name or "merged")
+            own = a.get_size_tensor()
+            if (sizes := operation(own, b.get_size_tensor())) is not own:
+                dim_map[a] = dim_map[b] = sized_dim(sizes.raw_tensor, sizes.dims, a.name or "merged")
 
     def convert(a: Any, b: Any) -> Any:
         if not isinstance(a, Tensor):
@@ -141,6 +138,14 @@ def mask_nested(
     dim_map: DimMap | None = None,
     allow_dim_extension: bool = True,
 ) -> Any:
-    """`s` where the mask holds, else `mask_value`: one value, or the same structure."""
-    dim_map = {} if dim_map is None else dim_map
-    return _merge(s, mask_value, lambda a, b: where(_beside(mask, mask_cpu, a), a, b), dim_map, allow_dim_extension)
+    """`s` where the mask holds, else `mask_value`: one value, or the same structure.
+
+    Without `allow_dim_extension`, a tensor or size that would gain a dim, such as a step counter, stays as in `s`.
+    """
+
+    def choose(a: Tensor, b: Any) -> Tensor:
+        if not allow_dim_extension and without((*mask.dims, *getattr(b, "dims", ())), a.dims):
+            return a
+        return where(_beside(mask, mask_cpu, a), a, b, allow_broadcast_all_sources=True)
+
+    return _merge(s, mask_value, choose, {} if dim_map is None else dim_map)

@@ -1,12 +1,18 @@
 """`State`: what a module carries from one step to the next."""
 
+from collections.abc import Iterable
 from typing import Any
 
 __all__ = ["State"]
 
 
 class State(dict[str, Any]):
-    """A dict with attribute access."""
+    """A dict with attribute access. `State(tensor)` holds that tensor as `state`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if len(args) == 1 and not isinstance(args[0], Iterable):
+            args = ({"state": args[0]},)
+        super().__init__(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         try:

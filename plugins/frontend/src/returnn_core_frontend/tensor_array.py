@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from returnn_core import Dim, Tensor
+from returnn_core import Dim, Tensor, UserError
+from returnn_core_frontend._ops.common import adopt, lacks_sizes
 from returnn_core_frontend._ops.creation import zeros
 from returnn_core_frontend._ops.joining import stack, unstack
 
@@ -14,23 +15,26 @@ __all__ = ["TensorArray"]
 class TensorArray:
     def __init__(self, tensor_template: Tensor) -> None:
         self.tensor_template = tensor_template
-        self._items: tuple[Tensor, ...] = ()
+        self._items: list[Tensor] = []
 
     @classmethod
     def unstack(cls, tensor: Tensor, *, axis: Dim) -> TensorArray:
-        array = cls(tensor.copy_template_new_dim_tags(tensor.remaining_dims(axis)))
-        array._items = unstack(tensor, axis=axis)
+        template = tensor.copy_template_new_dim_tags(tensor.remaining_dims(axis))
+        template.feature_dim = None if tensor.feature_dim == axis else tensor.feature_dim
+        array = cls(template)
+        array._items = list(unstack(tensor, axis=axis))
         return array
 
     def push_back(self, tensor: Tensor) -> TensorArray:
-        """The array to use from now on."""
-        array = TensorArray(self.tensor_template)
-        array._items = (*self._items, tensor)
-        return array
+        """Appends in place, and returns the array."""
+        self._items.append(tensor)
+        return self
 
     def stack(self, *, axis: Dim) -> Tensor:
         template = self.tensor_template
         if not self._items:
+            if (adopt(axis, Dim(0)) if lacks_sizes(axis) else axis).get_dim_value():
+                raise UserError(f"An empty TensorArray cannot be stacked along {axis}. Fill it with push_back.")
             return zeros(
                 [axis, *template.dims],
                 dtype=template.dtype,

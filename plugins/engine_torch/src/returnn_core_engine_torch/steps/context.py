@@ -1,10 +1,11 @@
 """The run context: where a step is in the run, and what it marks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from returnn_core import Dataset, Dim, Tensor, TensorDict, UserError
-from returnn_core.kit import current_run_context, suggest
+from returnn_core.kit import current_run_context, run_context_ctx, suggest
 from returnn_core_engine_torch.steps.losses import Loss
 from returnn_core_engine_torch.steps.outputs import as_output
 from returnn_core_engine_torch.steps.tensor_ops import convert_to_tensor
@@ -30,6 +31,20 @@ class RunContext:
         self.expected_outputs, self.datasets = expected_outputs, datasets or {}
         self.losses: dict[str, Loss] = {}
         self.outputs = TensorDict()
+
+    @contextmanager
+    def train_flag_ctx(self, train_flag: bool) -> Iterator[None]:
+        """Turns dropout and batch statistics of rf modules on or off, as for a teacher model."""
+        previous, self.train_flag = self.train_flag, train_flag
+        try:
+            with run_context_ctx(self):
+                yield
+        finally:
+            self.train_flag = previous
+
+    def is_train_flag_enabled(self, *, func: Any = None) -> bool:
+        """One flag holds for every `func`."""
+        return self.train_flag
 
     def mark_as_loss(
         self,

@@ -33,7 +33,10 @@ def convert_to_tensor(
     Numbers and arrays go to `device`, by default that of the running step. A torch tensor moves only if it is given.
     """
     if isinstance(value, Tensor):
-        return value
+        if dtype is None and device is None:
+            return value
+        raw = _raw_tensor(value.raw_tensor, dtype, device, keep_scalar_on_cpu)
+        return Tensor.wrap(raw, value.dims, value.sparse_dim, value.feature_dim)
     name = name or "tensor"
     raw = _raw_tensor(value, dtype, device, keep_scalar_on_cpu)
     dims = shape if dims is None else dims
@@ -54,7 +57,7 @@ def _raw_tensor(value: Any, dtype: str | None, device: str | None, keep_scalar_o
     array = np.asarray(value)
     if dtype_name(array) == "string":
         return array  # torch has no strings.
-    if wanted is None and not isinstance(value, np.ndarray | np.generic):
+    if wanted is None and (isinstance(value, float) or not isinstance(value, np.ndarray | np.generic)):
         wanted = {"i": torch.int32, "f": torch.get_default_dtype()}.get(array.dtype.kind)
     if keep_scalar_on_cpu and array.ndim == 0:
         device = "cpu"

@@ -1,5 +1,7 @@
 """`get_model`, and everything that happens to its result before the first step."""
 
+import importlib
+import sys
 from typing import Any
 
 import torch
@@ -11,6 +13,8 @@ from returnn_core_engine_torch.checkpoints.origin import Origin
 from returnn_core_engine_torch.randomness import model_seed
 from returnn_core_engine_torch.steps.context import get_run_ctx
 from returnn_core_engine_torch.weights.preload import Preloaded, fill, preload
+
+_FRONTEND = "returnn_core_frontend"
 
 
 def build_model(
@@ -31,6 +35,8 @@ def build_model(
     model: object = given.to_torch_module() if hasattr(given, "to_torch_module") else given
     if not isinstance(model, torch.nn.Module):
         raise UserError(f"get_model returned {model!r:.80}. Return a torch.nn.Module or an rf.Module.")
+    if f"{_FRONTEND}._modules" in sys.modules:  # Only then can the model hold rf modules.
+        importlib.import_module(f"{_FRONTEND}.bridge").register_rf_members(model)
     if float_dtype is not None:
         model.to(float_dtype)
 
@@ -41,8 +47,8 @@ def build_model(
     for hook in hooks:
         hook(model=given, **forward_compatible_kwargs())
     if (options := config.typed_value("torch_compile")) or options == {}:
-        if given is not model:
-            raise UserError("torch_compile needs get_model to return a torch.nn.Module. Leave it out for an rf model.")
+        if any(users_module(module) is not module for module in model.modules()):
+            raise UserError("torch_compile cannot trace rf modules, and the model has some. Leave the key out.")
         _compile(model, {} if isinstance(options, int) else settings.mapping(options, "torch_compile"))
     size = sum(p.numel() for p in model.parameters() if not torch.nn.parameter.is_lazy(p))
     log.info("Model: %s with %s parameters, on %s.", type(given).__name__, f"{size:,}", device)

@@ -23,7 +23,7 @@ class _Container(Module):
     """Holds its items as attributes, named by position or by the keys of a dict."""
 
     def __init__(self, *items: Any) -> None:
-        if len(items) == 1 and isinstance(items[0], Mapping | _Container) and not isinstance(items[0], Sequential):
+        if len(items) == 1 and isinstance(items[0], Mapping | _Container):
             for name, item in items[0].items():
                 setattr(self, str(name), self._convert(item))
         else:

@@ -62,6 +62,8 @@ class Embedding(Module):
         weight, labels = self.weight, source.raw_tensor
         if labels.is_floating_point():
             raise UserError(f"An Embedding needs labels, but got {source}. Use a Linear for dense input.")
+        if source.sparse_dim is not None and source.sparse_dim != self.in_dim:
+            raise UserError(f"An Embedding of {self.in_dim} got {source}. Give it that sparse dim with set_sparse_dim.")
         table = weight.raw_tensor if weight.get_axis_from_description(self.in_dim) == 0 else weight.raw_tensor.t()
         return wrap(
             F.embedding(labels.to(table.device, torch.int64), table), (*source.dims, self.out_dim), None, self.out_dim

@@ -68,7 +68,9 @@ class Parameter(Tensor):
         if self._home is None:
             return self._raw
         module, name = self._home
-        raw = module._parameters.get(name)
+        raw: Any = module._parameters.get(name)
+        if raw is None:
+            raw = module._buffers.get(name)
         return getattr(module, name) if raw is None else raw
 
     @raw_tensor.setter
@@ -77,9 +79,12 @@ class Parameter(Tensor):
             self._raw = raw
             return
         module, name = self._home
-        if name in module._parameters and not isinstance(raw, torch.nn.Parameter):
-            raw = torch.nn.Parameter(raw, requires_grad=self.raw_tensor.requires_grad)
-        setattr(module, name, raw)
+        if name not in module._parameters:
+            module._buffers[name] = raw
+        elif isinstance(raw, torch.nn.Parameter):
+            module._parameters[name] = raw
+        else:
+            module._parameters[name] = torch.nn.Parameter(raw, requires_grad=self.raw_tensor.requires_grad)
 
     def _live_in(self, module: torch.nn.Module, name: str) -> None:
         """From now on the raw tensor is whatever that torch module holds under the name."""
@@ -133,6 +138,11 @@ class Parameter(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         """It starts from `initial` again, so an initialiser draws new values."""
         duplicate = copy.copy(self)
+        if self._home is not None and vars(self._home[0]).get(self._home[1]) is self and id(self._home[0]) in memo:
+            duplicate._live_in(
+                memo[id(self._home[0])], self._home[1]
+            )  # Part of a torch module's copy, with its values.
+            return duplicate
         raw = self.raw_tensor
         duplicate._raw = torch.nn.Parameter(torch.zeros_like(raw), requires_grad=raw.requires_grad)
         duplicate.initial = self._initial

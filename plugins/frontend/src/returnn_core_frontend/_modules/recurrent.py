@@ -46,13 +46,14 @@ class LSTM(Module):
         shape = x.shape[len(time) : -1]
         count, lengths = math.prod(shape), None
         x = x.reshape(len(x) if time else 1, count, x.shape[-1])
-        h, c = (expanded(part, (*batch, self.out_dim), source).reshape(count, -1).to(x.device) for part in (h, c))
+        units = self.out_dim.get_dim_value()
+        h, c = (expanded(part, (*batch, self.out_dim), source).reshape(count, units).to(x.device) for part in (h, c))
         if spatial_dim.need_masking():
             lengths = expanded(spatial_dim.get_size_tensor(device="cpu"), batch, source).reshape(-1)
             lengths = None if bool((lengths == len(x)).all()) else lengths
-        out, h, c = self._run(x, h, c, lengths) if len(x) else (h.new_zeros(0, *h.shape), h, c)
-        out = out.reshape(*out.shape[: len(time)], *shape, h.shape[-1])
-        h, c = (wrap(part.reshape(*shape, -1), (*batch, self.out_dim), None, self.out_dim) for part in (h, c))
+        out, h, c = self._run(x, h, c, lengths) if len(x) and count else (h.new_zeros(len(x), *h.shape), h, c)
+        out = out.reshape(*out.shape[: len(time)], *shape, units)
+        h, c = (wrap(part.reshape(*shape, units), (*batch, self.out_dim), None, self.out_dim) for part in (h, c))
         return wrap(out, (*time, *batch, self.out_dim), None, self.out_dim), LstmState(h=h, c=c)
 
     def _run(self, x: Any, h: Any, c: Any, lengths: Any) -> tuple[Any, Any, Any]:
@@ -63,6 +64,10 @@ class LSTM(Module):
         if len(x) == 1 and lengths is None:
             h, c = torch.lstm_cell(x[0], (h, c), *weights)
             return h[None], h, c
+        if x.is_cpu and torch.is_autocast_enabled("cpu"):  # Many CPUs have no kernel for half precision.
+            with torch.autocast("cpu", enabled=False):
+                dtype = weights[0].dtype
+                return self._run(x.to(dtype), h.to(dtype), c.to(dtype), lengths)
         options = (weights, bias is not None, 1, 0.0, torch.is_grad_enabled(), False)
         if lengths is None:
             out, h, c = torch.lstm(x, (h[None], c[None]), *options, False)

@@ -22,6 +22,12 @@ def as_dim(size: Dim | int, name: str) -> Dim:
     return size if isinstance(size, Dim) else Dim(size, name=name)
 
 
+def as_number(value: Any, name: str) -> Any:
+    if isinstance(value, Tensor) and value.dims:
+        raise UserError(f"{name} is {value}. Use a number, or a Tensor without dims.")
+    return value.raw_tensor.item() if isinstance(value, Tensor) else value
+
+
 def union(*groups: Iterable[Dim]) -> tuple[Dim, ...]:
     return tuple(dict.fromkeys(dim for group in groups for dim in group))
 

@@ -64,10 +64,9 @@ def scan(
     collected = tree.map_structure(lambda y: None if y is None else TensorArray(y), ys)
 
     def step(x: Any, state: Any) -> Any:
-        nonlocal collected
         y, state = body(x, state)
         if ys is not None:
-            collected = tree.map_structure(lambda array, item: array and array.push_back(item), collected, y)
+            tree.map_structure(lambda array, item: array and array.push_back(item), collected, y)
         return state
 
     if cond is not None and xs is None:
@@ -82,12 +81,17 @@ def scan(
     return collected, state, spatial_dim
 
 
+def _advanced(state: Any, new: Any, running: Tensor) -> Any:
+    """What all sequences share, such as a step counter, keeps its dims and always advances."""
+    return mask_nested(new, mask=running, mask_value=state, allow_dim_extension=False)
+
+
 def _scan_along(dim: Dim, step: Callable[[Any, Any], Any], state: Any, xs: Any) -> Any:
     frames = tree.map_structure(lambda x: TensorArray.unstack(x, axis=dim) if isinstance(x, Tensor) else x, xs)
     sizes = dim.get_size_tensor()
     for time in range(dim.get_dim_value()):
         new = step(tree.map_structure(lambda array: array and array[time], frames), state)  # noqa: B023
-        state = new if time < sizes.raw_tensor.min() else mask_nested(new, mask=sizes > time, mask_value=state)
+        state = new if time < sizes.raw_tensor.min() else _advanced(state, new, sizes > time)
     return state
 
 
@@ -112,5 +116,5 @@ def _scan_while(
     while _any(running := running if limit is None else running & (lengths < limit)):
         new = step(None, state)
         lengths, running = lengths + cast(running, "int32"), running & holds(new)
-        state = mask_nested(new, mask=running, mask_value=state) if dims else new if _truth(running) else state
+        state = _advanced(state, new, running) if dims else new if _truth(running) else state
     return state, lengths

@@ -9,7 +9,18 @@ import torch.nn.functional as F
 
 from returnn_core import Dim, Tensor, UserError
 from returnn_core.kit import behavior_version
-from returnn_core_frontend._ops.common import Axes, adopt, as_dims, choose, expanded, like, masked, replaced, wrap
+from returnn_core_frontend._ops.common import (
+    Axes,
+    adopt,
+    as_dims,
+    as_number,
+    choose,
+    expanded,
+    like,
+    masked,
+    replaced,
+    wrap,
+)
 from returnn_core_frontend._ops.shapes import pad_axis
 from returnn_core_frontend._switches import switch
 
@@ -194,6 +205,7 @@ def window(
     place, size = source.get_axis_from_description(spatial_dim), window_dim.get_dim_value()
     (dim,) = make_conv_out_spatial_dims([spatial_dim], filter_size=size, padding=padding, strides=stride)
     out_dim, raw = adopt(out_spatial_dim, dim), source.raw_tensor
+    pad_value = as_number(pad_value, "pad_value")
     if switch("rf_use_mask", use_mask):
         raw = masked(source, (spatial_dim,), pad_value or 0)
     if padding.lower() == "same":

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from returnn_core import Tensor
+from returnn_core import Tensor, UserError
 from returnn_core_frontend._ops.common import Number, aligned, choose, union, wrap
 from returnn_core_frontend._ops.creation import convert_to_tensor
 
@@ -129,23 +129,37 @@ def _on_tensors(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], An
 
 
 def where(cond: Operand, true_: Operand, false_: Operand, *, allow_broadcast_all_sources: bool = False) -> Tensor:
-    """Operands always broadcast, so the flag changes nothing."""
-    result = _broadcast(torch.where, convert_to_tensor(cond), true_, false_)
+    """One operand needs all the dims, unless the flag is set. Of two float or two int dtypes, that of `true_` wins."""
+    cond = convert_to_tensor(cond)
+    if cond.raw_tensor.dtype is not torch.bool:
+        raise UserError(f"The condition {cond} is not boolean. Use a comparison, or cast it to 'bool'.")
+    result = _broadcast(torch.where, cond, true_, false_)
+    tensors = [x for x in (cond, true_, false_) if isinstance(x, Tensor)]
+    if not allow_broadcast_all_sources and all(len(x.dims) < len(result.dims) for x in tensors):
+        raise UserError(f"Each operand of where lacks a dim: {tensors}. Pass allow_broadcast_all_sources=True.")
+    raw = result.raw_tensor
     if type(true_) is int and type(false_) is int:
-        result.raw_tensor = result.raw_tensor.int()
+        result.raw_tensor = raw.int()
+    elif isinstance(true_, Tensor) and (own := true_.raw_tensor.dtype) not in (raw.dtype, torch.bool):
+        result.raw_tensor = raw.to(own) if own.is_floating_point == raw.is_floating_point() else raw
     return result
 
 
-def maximum(a: Operand, b: Operand, *others: Operand) -> Tensor:
-    return functools.reduce(
-        functools.partial(_broadcast, _on_tensors(torch.maximum)), (b, *others), convert_to_tensor(a)
-    )
+def _bounded(on_tensors: Any, by_number: Any, on_numbers: Any, a: Any, b: Any) -> Any:
+    """A number leaves the tensor's dtype alone, and two numbers give a number."""
+    if not isinstance(a, Tensor):
+        a, b = b, a
+    if not isinstance(a, Tensor):
+        return on_numbers(a, b)
+    return _broadcast(on_tensors if isinstance(b, Tensor) else by_number, a, b)
 
 
-def minimum(a: Operand, b: Operand, *others: Operand) -> Tensor:
-    return functools.reduce(
-        functools.partial(_broadcast, _on_tensors(torch.minimum)), (b, *others), convert_to_tensor(a)
-    )
+def maximum(a: Operand, b: Operand, *others: Operand) -> Any:
+    return functools.reduce(functools.partial(_bounded, torch.maximum, torch.clamp_min, max), (b, *others), a)
+
+
+def minimum(a: Operand, b: Operand, *others: Operand) -> Any:
+    return functools.reduce(functools.partial(_bounded, torch.minimum, torch.clamp_max, min), (b, *others), a)
 
 
 def clip_by_value(

@@ -12,6 +12,7 @@ from returnn_core_frontend._ops.common import (
     adopt,
     aligned,
     as_dims,
+    as_number,
     choose,
     expanded,
     extreme,
@@ -25,7 +26,7 @@ from returnn_core_frontend._ops.common import (
     wrap,
 )
 from returnn_core_frontend._ops.creation import convert_to_tensor, range_over_dim
-from returnn_core_frontend._ops.elementwise import clip_by_value, where
+from returnn_core_frontend._ops.elementwise import clip_by_value, maximum, where
 from returnn_core_frontend._ops.shapes import split_dims
 from returnn_core_frontend._switches import switch
 
@@ -54,7 +55,8 @@ def gather(source: Tensor, *, indices: Tensor | int, axis: Dim | None = None, cl
         raw.device, torch.int64
     )
     if len(new) == len(indices.dims):
-        sizes, picked = index.shape, raw.index_select(place, index.reshape(-1))
+        from_start = index.where(index >= 0, index + raw.shape[place])
+        sizes, picked = index.shape, raw.index_select(place, from_start.reshape(-1))
     else:
         sizes = index.shape[place : place + len(new)]
         index = index.reshape(*index.shape[:place], math.prod(sizes), *index.shape[place + len(new) :])
@@ -85,18 +87,25 @@ def slice(  # noqa: A001
         raise UserError(
             f"slice does not support step={step!r}. Use a positive int, and reverse_sequence to turn round."
         )
+    start, end = (bound.get_size_tensor() if isinstance(bound, Dim) else bound for bound in (start, end))
     start = 0 if start is None else start
     if isinstance(start, int) and start < 0:
-        start = clip_by_value(axis.get_size_tensor() + start, 0) if axis.is_dynamic() else axis.get_dim_value() + start
+        start = maximum((axis.get_size_tensor() if axis.is_dynamic() else axis.get_dim_value()) + start, 0)
+    elif isinstance(start, int) and axis.is_static():
+        start = min(start, axis.get_dim_value())
     if out_dim is None or out_dim.is_dynamic() or size is not None or end is not None:
         out_dim = adopt(out_dim, _sliced_dim(axis, start, end, size).ceildiv_right(step or 1))
     place, length = source.get_axis_from_description(axis), out_dim.get_dim_value()
     if not isinstance(start, Tensor) or not start.dims:
         first = int(aligned(start, ()))
         raw = source.raw_tensor[(*(_ALL,) * place, builtins.slice(first, first + length * (step or 1), step))]
-        if raw.shape[place] == length:
-            return replaced(source, raw, place, out_dim), out_dim
-    positions = range_over_dim(out_dim, device=getattr(start, "device", source.device)) * (step or 1) + start
+        if raw.shape[place] != length:
+            raise UserError(
+                f"slice cannot take {length} items from position {first} of {axis} in {source}, "
+                f"which has {source.raw_tensor.shape[place]}. Pad it first, or take fewer."
+            )
+        return replaced(source, raw, place, out_dim), out_dim
+    positions = range_over_dim(out_dim, device=start.device) * (step or 1) + start
     return gather(source, indices=positions, axis=axis, clip_to_valid=True), out_dim
 
 
@@ -129,7 +138,8 @@ def sparse_to_dense(labels: Any, *, label_value: Any, other_value: Any, axis: Di
     axis = axis or labels.sparse_dim
     if axis is None:
         raise UserError(f"sparse_to_dense needs an axis, as {labels} has no sparse dim.")
-    dense = where(labels == range_over_dim(axis, device=labels.device), label_value, other_value)
+    is_label = labels == range_over_dim(axis, device=labels.device)
+    dense = where(is_label, label_value, other_value, allow_broadcast_all_sources=True)
     dense.feature_dim = axis
     return dense
 
@@ -162,7 +172,7 @@ def scatter(
     raw, index = values.raw_tensor, expanded(indices, rest + dims, source).to(values.device, torch.int64)
     if math.isinf(neutral) and not raw.is_floating_point():
         neutral = extreme(raw, lowest=neutral < 0)
-    fill_value = neutral if fill_value is None else fill_value
+    fill_value = neutral if fill_value is None else as_number(fill_value, "fill_value")
     mask = (
         valid(values, dims)
         if switch("rf_use_mask", True if use_mask is None and mode == "logsumexp" else use_mask)

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from returnn_core import Dim, Tensor
-from returnn_core_frontend._ops.common import choose, expanded, like, masked, union, wrap
+from returnn_core import Dim, Tensor, UserError
+from returnn_core_frontend._ops.common import choose, expanded, like, masked, union, without, wrap
 from returnn_core_frontend._ops.creation import cast, feature_axis
 from returnn_core_frontend._ops.elementwise import safe_log
 from returnn_core_frontend._ops.indexing import gather
@@ -23,12 +23,26 @@ def _full_precision(x: Tensor) -> Tensor:
 def cross_entropy(*, estimated: Tensor, target: Tensor, axis: Dim, estimated_type: str) -> Tensor:
     """Per position. The target is sparse or a distribution over `axis`."""
     conversions = {"logits": lambda x: log_softmax(x, axis=axis), "log-probs": lambda x: x, "probs": safe_log}
+    is_unrelated = without(target.dims, estimated.dims) and without(estimated.dims, (*target.dims, axis))
+    if estimated_type == "logits" and (is_unrelated or target.sparse_dim not in (None, axis)):
+        raise UserError(
+            f"cross_entropy over {axis} got {estimated} and the target {target}. "
+            "Make their dims agree, with replace_dim or set_sparse_dim."
+        )
     log_probs = choose("estimated_type", estimated_type, conversions)(_full_precision(estimated))
     if axis in target.dims and not target.sparse:
         return -reduce_sum(target * log_probs, axis=axis)
     own = [dim for dim in target.dims if dim.need_masking() and set(dim.get_size_tensor().dims) <= target.dims_set]
     labels = like(target, masked(target, own, 0), target.dims)  # Padding need not hold a valid label.
     return -gather(log_probs, indices=labels, axis=axis)
+
+
+def checked_blank(index: int, classes: Dim) -> int:
+    """A negative index counts from the end."""
+    count = classes.get_dim_value()
+    if not -count <= index < count:
+        raise UserError(f"blank_index={index} lies outside of {classes}. Give the logits a class for the blank.")
+    return index % count
 
 
 def ctc_loss(
@@ -62,7 +76,7 @@ def ctc_loss(
         expanded(dim.get_size_tensor(), batch, logits, targets).reshape(-1).long()
         for dim in (input_spatial_dim, targets_spatial_dim)
     )
-    blank_index %= scores.shape[-1]
+    blank_index = checked_blank(blank_index, classes)
     if max_approx or not label_loop or not len(scores):
         loss = _ctc_by_recursion(scores, labels, frames, lengths, blank_index, max_approx, label_loop)
     else:

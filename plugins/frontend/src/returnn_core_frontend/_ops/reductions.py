@@ -204,7 +204,10 @@ def top_k(
         k_dim.dyn_size_ext = k if isinstance(k, Tensor) else Dim(k).get_size_tensor()
     rest = tuple(source.remaining_dims(dims))
     neutral = -math.inf if source.raw_tensor.is_floating_point() else extreme(source.raw_tensor, lowest=True)
-    values, flat = _flattened(source, rest, dims, neutral).topk(k_dim.get_dim_value(), sorted=sorted)
+    candidates, count = _flattened(source, rest, dims, neutral), k_dim.get_dim_value()
+    if count > candidates.shape[-1]:
+        raise UserError(f"top_k cannot take {count} of the {candidates.shape[-1]} items along {list(dims)}. Lower k.")
+    values, flat = candidates.topk(count, sorted=sorted)
     indices = []
     for dim in reversed(dims[1:]):
         size = source.raw_tensor.shape[source.get_axis_from_description(dim)]
@@ -213,7 +216,7 @@ def top_k(
     indices.append(wrap(flat, (*rest, k_dim), dims[0]))
     feature_dim = k_dim if source.feature_dim in dims else source.feature_dim
     return (
-        wrap(values, (*rest, k_dim), None, feature_dim),
+        wrap(values, (*rest, k_dim), source.sparse_dim, feature_dim),
         indices[0] if isinstance(axis, Dim) else indices[::-1],
         k_dim,
     )

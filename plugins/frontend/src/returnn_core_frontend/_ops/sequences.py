@@ -7,6 +7,7 @@ from returnn_core_frontend._context import torch_dtype
 from returnn_core_frontend._ops.common import expanded, union, wrap
 from returnn_core_frontend._ops.creation import cast, feature_axis, sequence_mask
 from returnn_core_frontend._ops.joining import shift_right
+from returnn_core_frontend._ops.losses import checked_blank
 from returnn_core_frontend._ops.packing import masked_select
 from returnn_core_frontend._ops.reductions import reduce_argmax
 
@@ -25,7 +26,7 @@ def ctc_greedy_decode(
     """The best label of each frame, without repeats and blanks. `wb_target_dim` is the class axis, with blank."""
     classes = feature_axis(logits, wb_target_dim, "ctc_greedy_decode")
     best = cast(reduce_argmax(logits, axis=classes), "int32")
-    blank_index %= classes.get_dim_value()
+    blank_index = checked_blank(blank_index, classes)
     is_new = (best != shift_right(best, axis=in_spatial_dim, pad_value=blank_index)) & (best != blank_index)
     keep = is_new & sequence_mask(in_spatial_dim, device=best.raw_tensor.device)
     labels, out_dim = masked_select(best, mask=keep, dims=[in_spatial_dim], out_dim=out_spatial_dim)

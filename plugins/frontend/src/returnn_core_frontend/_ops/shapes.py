@@ -11,6 +11,7 @@ from returnn_core import Dim, Tensor, UserError
 from returnn_core.kit import behavior_version
 from returnn_core_frontend._ops.common import (
     adopt,
+    as_number,
     expanded,
     lacks_sizes,
     like,
@@ -61,8 +62,15 @@ def expand_dims(source: Tensor, dims: Sequence[Dim]) -> Tensor:
 
 
 def replace_dim(source: Tensor, *, in_dim: Dim, out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
-    out_dim = in_dim.copy(same_as_self=False) if out_dim is None else adopt(out_dim, in_dim)
-    return replaced(source, source.raw_tensor, source.get_axis_from_description(in_dim), out_dim), out_dim
+    place = source.get_axis_from_description(in_dim)
+    if out_dim is None:
+        out_dim = in_dim.copy(same_as_self=False)
+    elif adopt(out_dim, in_dim).get_dim_value() > source.raw_tensor.shape[place]:
+        raise UserError(
+            f"{in_dim} of {source} has {source.raw_tensor.shape[place]} positions, "
+            f"but {out_dim} needs {out_dim.get_dim_value()}. Use replace_dim_v2 to pad it."
+        )
+    return replaced(source, source.raw_tensor, place, out_dim), out_dim
 
 
 def replace_dim_v2(
@@ -125,7 +133,8 @@ def split_dims(
     sizes = [dim.get_dim_value() for dim in dims]
     missing = math.prod(sizes) - raw.shape[place]
     if missing > 0 and (axis.is_dynamic() if pad_to_multiples is None else pad_to_multiples):
-        raw = pad_axis(masked(source, (axis,), pad_value or 0), place, 0, missing, pad_value or 0)
+        value = as_number(pad_value, "pad_value") or 0
+        raw = pad_axis(masked(source, (axis,), value), place, 0, missing, value)
     elif missing:
         raise UserError(f"The {raw.shape[place]} items along {axis} of {source} cannot be split into {list(dims)}.")
     return replaced(source, raw.unflatten(place, sizes), place, *dims)

@@ -33,13 +33,14 @@ def make_norm(norm: Any, out_dim: Dim) -> Any:
 class FeedForward(WithDropout):
     def __init__(
         self,
-        out_dim: Dim,
+        out_dim: Dim | int,
         *,
         ff_dim: Any = NotSpecified,
         dropout: float = 0.1,
         activation: Any = relu,
         with_bias: bool = True,
     ) -> None:
+        out_dim = as_dim(out_dim, "model")
         super().__init__(out_dim, dropout)
         ff_dim = as_dim(ff_dim, "ff") if is_given(ff_dim) else out_dim * 4
         self.activation = build(activation)
@@ -53,7 +54,7 @@ class FeedForward(WithDropout):
 class FeedForwardGated(WithDropout):
     def __init__(
         self,
-        out_dim: Dim,
+        out_dim: Dim | int,
         *,
         ff_dim: Any = NotSpecified,
         dropout: float = 0.1,
@@ -61,6 +62,7 @@ class FeedForwardGated(WithDropout):
         gate_activation: Any = identity,
         with_bias: bool = False,
     ) -> None:
+        out_dim = as_dim(out_dim, "model")
         super().__init__(out_dim, dropout)
         # The default has about as many parameters as FeedForward's.
         ff_dim = as_dim(ff_dim if is_given(ff_dim) else -(-(8 * out_dim.get_dim_value() // 3) // 256) * 256, "ff")

@@ -36,7 +36,7 @@ __all__ = [
 
 
 class ConformerPositionwiseFeedForward(FeedForward):
-    def __init__(self, out_dim: Dim, *, activation: Any = swish, **options: Any) -> None:
+    def __init__(self, out_dim: Dim | int, *, activation: Any = swish, **options: Any) -> None:
         super().__init__(out_dim, activation=activation, **options)
 
 
