@@ -65,6 +65,9 @@ class _MapSource:
         declared = items.data_types or {key: {} for key in first}
         self.streams = {key: _stream(key, entry, first.get(key)) for key, entry in declared.items()}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._items,)
+
     def __len__(self) -> int:
         return self._size
 
