@@ -1,3 +1,4 @@
+import io
 import pickle
 import sys
 
@@ -121,3 +122,11 @@ def test_a_near_miss_beside_the_right_key_is_found_unless_the_config_reads_it(lo
 
 def test_a_file_name_that_looks_like_an_expression_replaces_none(load):
     assert load("#!rnn.py\nmodel, other = 'epoch', None", other="model.pt").typed_value("other") == "model.pt"
+
+
+@pytest.mark.parametrize("text", ["#!rnn.py\nnames = 'x,y'", "\ufeffnames x,y\r\n", '{"names": "x,y"}'])
+def test_a_config_loads_from_an_open_file_and_an_index_picks_from_text(text):
+    config = Config()
+    assert config.typed_dict == {}
+    config.load_file(io.StringIO(text))
+    assert (config.value("names", None), config.value("names", None, index=1)) == ("x,y", "y")

@@ -5,7 +5,7 @@ import numbers
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, TextIO, TypeVar, overload
 
 from returnn_core._config import loading
 from returnn_core._errors import UserError
@@ -26,6 +26,7 @@ class Config:
     def __init__(self, items: Mapping[str, Any] | None = None) -> None:
         self.module = types.ModuleType(loading.MODULE_NAME)
         self.typed_dict: dict[str, Any] = vars(self.module)
+        self.typed_dict.clear()  # A module's own attributes come with the first Python file.
         self.typed_dict.update(items or {})
         self.texts: dict[str, tuple[str, Any]] = {}
         self.files: builtins.list[str] = []
@@ -38,7 +39,7 @@ class Config:
         Config.__init__(self, state["items"])
         self.texts, self.files = dict(state["texts"]), list(state["files"])
 
-    def load_file(self, f: FilePath) -> None:
+    def load_file(self, f: FilePath | TextIO) -> None:
         loading.load_file(self, f)
 
     def has(self, key: str) -> builtins.bool:
@@ -66,9 +67,9 @@ class Config:
 
     def value(self, key: str, default: T, index: builtins.int | None = None, list_join_str: str = ",") -> str | T:
         """The value as a string. Lists are joined, and a stored None gives the default."""
-        if self.typed_value(key) is None:
+        if (value := self.typed_value(key)) is None:
             return default
-        items = [str(item) for item in self.list(key)]
+        items = value.split(",") if isinstance(value, str) and index is not None else list(map(str, self.list(key)))
         return list_join_str.join(items) if index is None else items[index]
 
     def int(self, key: str, default: T, index: builtins.int = 0) -> builtins.int | T:

@@ -7,9 +7,10 @@ import importlib
 import json
 import os
 import sys
+import types
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from returnn_core._errors import UserError
 from returnn_core._files.text import FilePath, read_text
@@ -21,9 +22,12 @@ if TYPE_CHECKING:
 MODULE_NAME = "__returnn_config__"
 
 
-def load_file(config: Config, path: FilePath) -> None:
-    text, name = read_text(path), os.fspath(path)
-    config.files.append(name)
+def load_file(config: Config, file: FilePath | TextIO) -> None:
+    if isinstance(file, str | os.PathLike):
+        text, name = read_text(file), os.fspath(file)
+        config.files.append(name)
+    else:
+        text, name = file.read().removeprefix("\ufeff"), "<config text>"
     if name.endswith(".py") and Path(name).with_name("__init__.py").exists() and Path(name).stem.isidentifier():
         _import_from_package(config, Path(name).absolute())
     elif name.endswith(".py") or text.lstrip().startswith("#!"):
@@ -38,7 +42,7 @@ def load_file(config: Config, path: FilePath) -> None:
 
 
 def _execute(config: Config, text: str, name: str) -> None:
-    config.typed_dict.update(config=config, __file__=name, __name__=MODULE_NAME)
+    config.typed_dict.update(vars(types.ModuleType(MODULE_NAME)), config=config, __file__=name)
     sys.modules[MODULE_NAME] = config.module  # dataclasses, pickle and inspect look a class's module up here.
     exec(compile(text, name, "exec", dont_inherit=True), config.typed_dict)
 
