@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed import PrefixStore, rendezvous  # type: ignore[attr-defined]
 
 from returnn_core import UserError
 from returnn_core.kit import log
@@ -26,8 +27,8 @@ def connect(launch: Launch, device: torch.device, backend: str | None, timeout: 
         raise UserError(f"torch_distributed needs the variable {missing[0]}. Start the run with torchrun.")
     log.info("Rank %d of %d, on %s, joins the others through %s.", launch.rank, launch.size, device, backend)
     try:
-        store, _, _ = next(dist.rendezvous("env://", timeout=timeout))
-        store = dist.PrefixStore(_name_of_attempt(store, launch, timeout), store)
+        store, _, _ = next(rendezvous("env://", timeout=timeout))
+        store = PrefixStore(_name_of_attempt(store, launch, timeout), store)
         dist.init_process_group(backend, store=store, rank=launch.rank, world_size=launch.size, timeout=timeout)
     except (dist.DistError, TimeoutError) as error:
         raise UserError(
@@ -54,7 +55,7 @@ def _name_of_attempt(store: Any, launch: Launch, timeout: timedelta) -> str:
     torchrun's store outlives a restart, with the addresses of dead ranks in it, and its count of restarts can differ
     between machines. So each rank asks under a new name of its own, and the leader answers whatever it finds.
     """
-    own, store = uuid.uuid4().hex, dist.PrefixStore("returnn-core", store)
+    own, store = uuid.uuid4().hex, PrefixStore("returnn-core", store)
     if launch.rank:
         store.set(f"asks/{launch.rank}", own)
         name: str = store.get(f"answer/{own}").decode()

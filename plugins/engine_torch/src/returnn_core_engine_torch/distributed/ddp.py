@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed import GradBucket  # type: ignore[attr-defined]
 from torch.nn.parallel import DistributedDataParallel
 
 from returnn_core import UserError
@@ -65,7 +66,7 @@ class DdpTeam(LockstepTeam):
             )
 
 
-def _mean_in_any_order(_state: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+def _mean_in_any_order(_state: Any, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
     """A new wrapper lays out its buckets in another way, and with them the order in which the ranks are summed.
 
     In double precision that order does not show in the result, so a resumed training has the same bits.

@@ -58,7 +58,8 @@ def make_own(origin: Origin, saved: Mapping[str, Any] | None, team: Team, datase
 
 
 def _states(origin: Origin, saved: Mapping[str, Any] | None, team: Team, dataset: Dataset) -> list[RankState]:
-    snapshot = Snapshot({}, dict(origin.optimizer or {}), origin.global_step, origin.progress and dict(origin.progress))
+    progress = dict(origin.progress) if origin.progress else None
+    snapshot = Snapshot({}, dict(origin.optimizer or {}), origin.global_step, progress)
     saved = saved or {"reduce_type": None, "has_shards": False, "others": []}
     old = [rank_state(snapshot), *saved["others"]]
     before = _arrangement(len(old), saved["reduce_type"], saved["has_shards"])
