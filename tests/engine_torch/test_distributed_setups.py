@@ -43,6 +43,7 @@ behavior_version = 24
 
 class Model(rf.Module):
     def __init__(self):
+        super().__init__()
         self.first, self.norm = rf.Linear(features, hidden), rf.BatchNorm(hidden, use_mask=True)
         self.layers = rf.Sequential(rf.LayerNorm(hidden), rf.Linear(hidden, labels))
 
@@ -100,9 +101,9 @@ def test_shards_reach_through_wrappers_and_partitions(wrapping):
     assert trained_tags(2, [1, 2]) == sorted(f"seq-{index}" for index in range(17))
 
 
-@pytest.mark.parametrize("mode", ["grad", "fsdp", "param"])
-def test_an_rf_model_resumes_exactly_under_mixed_precision(mode):
-    write_config(RANKS, RF_MODEL, distributed(mode), "torch_amp = 'bfloat16'")
+@pytest.mark.parametrize(("mode", "base"), [("grad", "rf"), ("fsdp", "rf"), ("param", "rf"), ("fsdp", "nn")])
+def test_an_rf_model_resumes_exactly_under_mixed_precision(mode, base):
+    write_config(RANKS, RF_MODEL.replace("rf.Module", f"{base}.Module"), distributed(mode), "torch_amp = 'bfloat16'")
     run_ranks(2, "++model", "unbroken/epoch", "++learning_rate_file", "unbroken/rates")
     run_ranks(2, status=143, STOP="1 1")
     run_ranks(2)
