@@ -59,6 +59,12 @@ def test_a_resumed_training_does_not_preload_again():
     assert run(MODEL, entries(a={}), "num_epochs = 2") == [0, 0, 0, 0]
 
 
+@pytest.mark.parametrize(("key", "expected"), [("import_model_train_epoch1", [1, 2, 0, 0]), ("load", [0, 0, 0, 0])])
+def test_init_for_train_applies_over_imported_weights_but_not_over_loaded_ones(key, expected):
+    run(MODEL, "model, learning_rate_file = 'old/epoch', None")
+    assert run(MODEL, entries(a={}), f"{key}, start_epoch = 'old/epoch.001', 1") == expected
+
+
 def test_always_makes_buffers_that_are_loaded_in_every_run_and_never_saved():
     always = entries(a={"init_for_train": "always"})
     run(MODEL, always, "learning_rate = 0.1")

@@ -164,7 +164,8 @@ def test_default_orders():
         ("cleanup_old_models = {'keep_last': 1}", "Did you mean 'keep_last_n'?"),
         ("torch_amp = 'bflaot16'", "Did you mean 'bfloat16'?"),
         ("device = 'cpuu'", "Did you mean 'cpu'?"),
-        ("torch_batching = {}", "'torch_batching' is not supported"),
+        ("torch_batching = lambda dataset, **_: dataset", "'torch_batching' is not supported in this form"),
+        ("packed_tensors = True", "'packed_tensors' is not supported"),
         ("torch_dataloader_opts = {'collate_fn': len}", "'collate_fn' of torch_dataloader_opts"),
         ("dev.update(size=1, partition_epoch=2)", "'dev' is empty"),
         ("save_interval = 0", "1 or more"),
@@ -172,6 +173,15 @@ def test_default_orders():
 )
 def test_mistakes_get_a_short_message(error_of, change, message):
     assert message in error_of(change)
+
+
+def test_a_wrapper_may_take_the_further_keywords_for_the_function_that_it_wraps():
+    wrapped = """
+    import functools
+    build = lambda: nn.Linear(3, 4)
+    get_model = functools.wraps(build)(lambda epoch, **_: seen.append(epoch) or build())
+    """
+    assert run(wrapped) == [1]
 
 
 def test_a_misspelt_key_and_options_without_effect_are_reported_first(capsys):
