@@ -116,3 +116,15 @@ def test_a_full_disk_gets_one_line(config):
     assert "Cannot write standard output: No space left" in result.stderr
     writing = "task = 'config:main'\ndef main(): open('/dev/full', 'wb', 0).write(b'x')"
     assert "returnn.config, line 3): No space left" in cli_error("run", config(writing))
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_under_the_log_gets_one_warning_and_ends_no_run(tmp_path):
+    (tmp_path / "config.py").write_text(
+        "from returnn_core.kit import log as out\n"
+        "log, task = ['/dev/full'], 'config:talk'\n"
+        "def talk(): out.info('first'); out.info('second')"
+    )
+    result = run_cli("run", "config.py", cwd=tmp_path)
+    assert "second" in result.stdout
+    assert result.stderr == "warning: Cannot write the log to /dev/full: No space left on device. Lines are lost.\n"

@@ -165,6 +165,7 @@ def test_default_orders():
         ("torch_amp = 'bflaot16'", "Did you mean 'bfloat16'?"),
         ("device = 'cpuu'", "Did you mean 'cpu'?"),
         ("torch_batching = lambda dataset, **_: dataset", "'torch_batching' is not supported in this form"),
+        ("torch_compile = {'backend': 'eagre'}", "Invalid backend: 'eagre'"),
         ("packed_tensors = True", "'packed_tensors' is not supported"),
         ("torch_dataloader_opts = {'collate_fn': len}", "'collate_fn' of torch_dataloader_opts"),
         ("dev.update(size=1, partition_epoch=2)", "'dev' is empty"),

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, TextIO
 
 from returnn_core._errors import UserError
@@ -16,7 +17,26 @@ VERBOSITY_LEVELS = (logging.WARNING, 28, 25, logging.INFO, 15, logging.DEBUG)
 open_bars: list[Any] = []  # The progress bars on the terminal, which a log line must not be printed into.
 
 
-class _Console(logging.StreamHandler[TextIO]):
+class _Losable(logging.Handler):
+    """A full disk or a closed pipe under the log must not end a run, nor print a traceback for each line."""
+
+    _has_failed = False
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(error := sys.exception(), OSError):
+            super().handleError(record)
+        elif not self._has_failed:
+            self._has_failed = True
+            place = getattr(self, "baseFilename", "the console")
+            with suppress(OSError):
+                print(f"warning: Cannot write the log to {place}: {error.strerror}. Lines are lost.", file=sys.stderr)
+
+
+class _File(_Losable, logging.FileHandler):
+    pass
+
+
+class _Console(_Losable, logging.StreamHandler[TextIO]):
     def emit(self, record: logging.LogRecord) -> None:
         if bars := open_bars[:]:
             bars[0].write(self.format(record), file=self.stream)
@@ -57,6 +77,6 @@ def log_to_files(message: str, level: int = logging.ERROR) -> None:
 def _open_log_file(path: str) -> logging.Handler:
     try:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        return logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+        return _File(path, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise UserError(f"Cannot write the log file {path}: {error.strerror}. Change the key 'log'.") from None

@@ -1,5 +1,6 @@
 """The config keys that decide which sequences share a batch."""
 
+import inspect
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ import attrs
 from returnn_core._batching.chunking import Chunking
 from returnn_core._batching.limits import Limit, check_limit
 from returnn_core._batching.regrouping import Buckets
+from returnn_core._callbacks import forward_compatible_kwargs
 from returnn_core._config.config import Config
 from returnn_core._config.typos import misspelt_keys
 from returnn_core._errors import UserError
@@ -32,6 +34,9 @@ class Batching:
         return self.buckets is None and not self.shuffle_buffer
 
     def __attrs_post_init__(self) -> None:
+        for name in ("batch_size", "max_seqs"):
+            if callable(function := getattr(self, name)):
+                _check_signature(function, name)
         if not callable(self.batch_size):
             check_limit(self.batch_size, "batch_size")
         check_limit(self.max_seq_length, "max_seq_length")
@@ -69,3 +74,14 @@ class Batching:
         limits = {name: getattr(self, name) for name in ("batch_size", "max_seq_length", "min_seq_length")}
         limits["chunking"] = self.chunking and self.chunking.size
         return {name: limit for name, limit in limits.items() if isinstance(limit, Mapping)}
+
+
+def _check_signature(function: Callable[..., Any], name: str) -> None:
+    arguments = {"epoch": 1, "epoch_continuous": 0.0, "seq_idx": 0, **forward_compatible_kwargs()}
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(**arguments)
+    except TypeError:
+        raise UserError(
+            f"The function {name} has other parameters than it is called with. "
+            f"Write it as {name}(*, epoch, epoch_continuous, seq_idx, **kwargs)."
+        ) from None

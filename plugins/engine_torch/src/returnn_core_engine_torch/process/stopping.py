@@ -45,11 +45,12 @@ class StopRequest:
         def on_signal(number: int, _frame: Any) -> None:
             if os.getpid() != own_process:  # A fork by the user's code, which expects `terminate()` to work.
                 os._exit(128 + number)
+            is_first = self._signalled_at is None
             if number == RELAY_SIGNAL:
                 self.request(signal.SIGTERM)
             elif self.is_second(number):
                 os._exit(128 + number)
-            else:
+            elif is_first:
                 with suppress(OSError):  # Not through the log, whose buffer the handler may have interrupted.
                     os.write(2, b"Stopping after this step. A second signal stops at once, without saving.\n")
 

@@ -83,11 +83,15 @@ def _load(model: torch.nn.Module, config: Config, origin: Origin, training: bool
 
 def _compile(model: torch.nn.Module, options: dict[str, Any]) -> None:
     check_options(torch.compile, options, "torch_compile")
-    if type(model).forward.__module__.startswith("torch."):
-        # `Module.compile` passes over torch's own classes, such as Sequential, unless other code calls them.
-        model._compiled_call_impl = torch.compile(lambda *args, **kwargs: model._call_impl(*args, **kwargs), **options)
-    else:
-        model.compile(**options)
+    try:
+        if type(model).forward.__module__.startswith("torch."):
+            # `Module.compile` passes over torch's own classes, such as Sequential, unless other code calls them.
+            call = torch.compile(lambda *args, **kwargs: model._call_impl(*args, **kwargs), **options)
+            model._compiled_call_impl = call
+        else:
+            model.compile(**options)
+    except RuntimeError as error:  # Nothing is traced yet, so this concerns the options.
+        raise UserError(f"torch_compile is {options!r}, which torch refuses: {error}") from None
 
 
 def _turn_into_buffers(model: torch.nn.Module, keys: set[str]) -> None:
