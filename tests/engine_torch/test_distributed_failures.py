@@ -1,11 +1,13 @@
 """What goes wrong on one rank concerns all, and none hangs."""
 
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
-from engine_torch.helpers import exit_status, names, wait_until, weights, write_config
-from engine_torch.ranks import RANKS, distributed, forked_ranks, run_ranks
+from engine_torch.helpers import exit_status, names, run, wait_until, weights, write_config
+from engine_torch.ranks import RANKS, distributed, forked_ranks, run_ranks, torchrun
 
 
 def on_rank_1_in_step_1(statement):
@@ -110,3 +112,32 @@ def test_after_a_long_silence_each_rank_logs_its_stacks_and_what_it_waits_for():
 )
 def test_wrong_options_get_a_short_message(error_of, options, message):
     assert message in error_of(f"torch_distributed = {options}")
+
+
+def test_several_processes_of_torchrun_need_torch_distributed(error_of, monkeypatch):
+    for name, value in {"TORCHELASTIC_RUN_ID": "job", "RANK": "1", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("returnn_core_engine_torch.tasks.follow_torchrun", lambda: None)  # It would end pytest.
+    assert "torchrun has started 2 processes, but the config does not set torch_distributed" in error_of()
+    assert not names()
+    run("torch_distributed = False")
+    assert names("*.002.pt")
+
+
+def test_ranks_do_not_outlive_a_killed_torchrun():
+    write_config(RANKS, distributed("grad"), on_rank_1_in_step_1("open('stuck', 'w'), time.sleep(600)"))
+    script = f'"{sys.executable}" -m returnn_core run config.py'
+    rank_1_in_a_script = f"if [ $RANK = 0 ]; then exec {script}; fi; {script}; exit $?"
+    with torchrun("--nproc-per-node=2", "--no-python", "sh", "-c", rank_1_in_a_script) as launcher:
+        wait_until(Path("stuck").exists)
+        processes = psutil.Process(launcher.pid).children(recursive=True)
+        launcher.kill()
+    assert len(processes) >= 3
+    wait_until(lambda: all(map(has_ended, processes)))
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -126,3 +126,12 @@ def test_one_process_resumes_ranks_from_the_mean_of_their_weights(capsys):
     assert not torch.equal(leaders, other["layers.0.weight"])
     torch.testing.assert_close(weights()["layers.0.weight"], (leaders + other["layers.0.weight"]) / 2)
     assert names("*.partial") == []
+
+
+def test_another_number_of_ranks_amid_a_pass_loses_and_repeats_nothing():
+    write_config(RANKS, distributed("grad_explicit"), "train |= {'partition_epoch': 3, 'size': 20}; dev = None")
+    outputs = [run_ranks(size, "++num_epochs", str(epoch)) for epoch, size in enumerate((3, 2, 1), 1)]
+    assert sorted(tag for epoch in (1, 2, 3) for tag in trained_tags(3, epoch)) == sorted(f"seq-{i}" for i in range(20))
+    assert [len(trained_tags(3, epoch)) for epoch in (1, 2, 3)] == [7, 7, 6]
+    assert "is resumed by 2 ranks" in outputs[1]
+    assert "may come twice" not in outputs[1]

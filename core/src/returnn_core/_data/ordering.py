@@ -43,10 +43,13 @@ class Ordering:
     def cut(self, full_pass: Indices, epoch: int) -> Indices:
         """This epoch's and this shard's part of one pass over the corpus, repeated as asked."""
         options = self._options
-        part = (epoch - 1) % options.partition_epoch * options.num_shards + options.shard_index
-        size, longer = divmod(len(full_pass), options.partition_epoch * options.num_shards)
-        start = part * size + min(part, longer)
-        return np.tile(full_pass[start : start + size + (part < longer)], options.repeat_epoch)
+        index, count = (epoch - 1) % options.partition_epoch, options.partition_epoch
+        if options.ranks.size > 1 and not options.ranks.seed_by_rank:
+            # The epochs are those of a single process, so that the number of ranks may change between any two.
+            own = _part(_part(full_pass, index, count), options.shard_index, options.num_shards)
+        else:
+            own = _part(full_pass, index * options.num_shards + options.shard_index, count * options.num_shards)
+        return np.tile(own, options.repeat_epoch)
 
     def _full_pass(self, epoch: int) -> Indices:
         ordering = self._options.seq_ordering
@@ -95,3 +98,9 @@ class Ordering:
         if missing := [tag for tag in self._corpus.tags if tag not in lengths]:
             raise UserError(f"{path} has no length for {len(missing)} sequences: {examples(missing)}. Add them.")
         return np.array([lengths[tag] for tag in self._corpus.tags])
+
+
+def _part(order: Indices, index: int, count: int) -> Indices:
+    size, longer = divmod(len(order), count)
+    start = index * size + min(index, longer)
+    return order[start : start + size + (index < longer)]

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from returnn_core import Config
 from returnn_core.kit import importing_much, log
 from returnn_core_engine_torch import settings
-from returnn_core_engine_torch.distributed.launch import is_leader
+from returnn_core_engine_torch.distributed.launch import follow_torchrun, is_leader, refuse_unjoined_ranks
 from returnn_core_engine_torch.distributed.options import read_options
 from returnn_core_engine_torch.process import supervisor
 from returnn_core_engine_torch.process.stopping import Stopped, exiting_on_signals
@@ -15,6 +15,7 @@ from returnn_core_engine_torch.process.stopping import Stopped, exiting_on_signa
 
 def train(config: Config) -> int:
     _prepare(config)
+    refuse_unjoined_ranks(config)
     for key in ("model", "learning_rate_file"):
         settings.output_path(config, key)
     if supervisor.is_wanted(config):
@@ -54,6 +55,7 @@ def clean_up(config: Config) -> None:
 def _prepare(config: Config) -> None:
     settings.refuse_unsupported(config)
     read_options(config)
+    follow_torchrun()
     if allocator := config.value("PYTORCH_CUDA_ALLOC_CONF", None):
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = allocator
 

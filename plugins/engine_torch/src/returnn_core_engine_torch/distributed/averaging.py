@@ -1,12 +1,13 @@
 """`reduce_type = "param"`: ranks train apart, and average their parameters after every n-th update.
 
 As in RETURNN, they meet before an epoch's first step and before each step that ends in an averaging. A rank that
-wants to save or stop in between calls the others, which come after whatever step they are in.
+wants to save or stop in between, or has waited long, calls the others, which come after whatever step they are in.
 """
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from returnn_core.kit import Batch, Cursor
@@ -19,7 +20,7 @@ from returnn_core_engine_torch.distributed.team import Batches, Snapshot, Traini
 class _Report(NamedTuple):
     """What a rank brings to a meeting."""
 
-    has_arrived: float = False  # If not, it has only come to save or stop, and still has steps to take.
+    has_arrived: float = False  # If not, it has only come to save, stop or answer a call, and still has steps to take.
     has_batch: float = False
     averages: float = False  # After the step on that batch.
     done: float = 1.0
@@ -95,9 +96,16 @@ class AveragingTeam(SeveralRanks):
             self._group.watch.call_for(self._meetings)
         own = own._replace(step=training.progress.step, signal=signal, wants_save=own.wants_save or is_time)
         purpose = "average the parameters, or end the epoch" if own.has_arrived else "save"
-        reports = [_Report(*row) for row in self._group.table(own, purpose)]
+        rows = self._group.table(own, purpose, partial(self._call_if_needed, training))
+        reports = [_Report(*row) for row in rows]
         self._save_or_stop(training, any(r.wants_save for r in reports), int(max(r.signal for r in reports)))
         return reports
+
+    def _call_if_needed(self, training: TrainingPass, waited: float) -> None:
+        """A rank may wait for many steps of the others. If they answer a call, its timeout starts anew."""
+        is_time = self.is_leader and training.clock_calls_for_save()
+        if self.stop.signal or is_time or waited > self._options.timeout_sec / 10:
+            self._group.watch.call_for(self._meetings)
 
     def _ranks_with_news(self, training: TrainingPass) -> list[bool]:
         """A rank that has been idle since the last averaging would only water down what the others have learnt."""

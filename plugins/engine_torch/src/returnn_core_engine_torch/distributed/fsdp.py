@@ -13,6 +13,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from returnn_core import UserError
 from returnn_core.kit import examples, log
 from returnn_core_engine_torch.data.transfer import Transfer
+from returnn_core_engine_torch.distributed.fsdp_usage import Usage
 from returnn_core_engine_torch.distributed.lockstep import LockstepTeam, StepModule
 from returnn_core_engine_torch.distributed.several import map_tensors
 from returnn_core_engine_torch.distributed.team import Batches, Snapshot
@@ -36,6 +37,11 @@ class FsdpTeam(LockstepTeam):
             fully_shard(unit, **arguments)
         self._root: Any = StepModule(model)
         fully_shard(self._root, **arguments)
+        if send_zeros_for_unused := getattr(self._root, "set_reduce_scatter_unused_params", None):
+            send_zeros_for_unused(True)
+        else:
+            log.warning("With 'fsdp' and this torch, all ranks have to use the same parameters in a step.")
+        self._usage = Usage(self._group, self._root, units)
         log.info("Gathered only while they run: %s.", examples(units, 10) or "no modules; name some in shard_modules")
 
     def evaluation_batches(self, batches: Batches, transfer: Transfer) -> Batches:
@@ -49,7 +55,7 @@ class FsdpTeam(LockstepTeam):
             yield self._with_fillers(item, has_batch, transfer)
 
     def evaluate(self, forward: Callable[[], None]) -> None:
-        self._root(forward)
+        self._call(forward)
         self._reshard()
 
     def collect(self, own: Snapshot) -> Snapshot | None:
@@ -74,7 +80,8 @@ class FsdpTeam(LockstepTeam):
         self, forward: Callable[[], torch.Tensor], backward: Callable[[torch.Tensor], None], completes_update: bool
     ) -> None:
         try:
-            backward(self._root(forward))
+            with self._usage.real_gradients(counts=bool(self._weight)):
+                backward(self._call(forward))
         except RuntimeError as error:
             if self._unit_names and "DTensor" in str(error):
                 error.add_note(
@@ -82,6 +89,10 @@ class FsdpTeam(LockstepTeam):
                     "is called. If the step uses them otherwise, give torch_distributed shard_modules without these."
                 )
             raise
+
+    def _call(self, forward: Callable[[], Any]) -> Any:
+        with self._usage.same_calls():
+            return self._root(forward)
 
     def _reshard(self) -> None:
         """Without a backward pass, units may stay gathered."""

@@ -1,6 +1,7 @@
 """The collectives that teams use. Decisions and objects go through gloo on the CPU, so no GPU has to wait for them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from returnn_core_engine_torch.distributed.watch import Watch
 T = TypeVar("T")
 
 _BUCKET_BYTES = 1 << 26  # Tensors travel in flat copies of about this size.
+_LONGEST_NAP_SECONDS = 0.02
 
 
 class Group:
@@ -34,12 +36,19 @@ class Group:
         finally:
             self.watch.activity = before
 
-    def table(self, row: Sequence[float], purpose: str) -> list[list[float]]:
-        """Each rank's numbers, from one small all-reduce."""
+    def table(
+        self, row: Sequence[float], purpose: str, meanwhile: Callable[[float], None] | None = None
+    ) -> list[list[float]]:
+        """Each rank's numbers, from one small all-reduce. `meanwhile` is told the seconds waited, again and again."""
         table = torch.zeros(self.size, len(row), dtype=torch.float64, device="cpu")
         table[self.rank] = torch.tensor(row, dtype=torch.float64, device="cpu")
         with self._waiting(purpose):
-            dist.all_reduce(table, group=self._control)
+            began = time.monotonic()
+            work: Any = dist.all_reduce(table, group=self._control, async_op=True)
+            while meanwhile and not work.is_completed():  # Signal handlers do not run within `wait`.
+                meanwhile(waited := time.monotonic() - began)
+                time.sleep(min(waited / 20, _LONGEST_NAP_SECONDS))
+            work.wait()
         return table.tolist()
 
     def from_all(self, value: T, purpose: str) -> list[T]:

@@ -68,7 +68,9 @@ def _states(origin: Origin, saved: Mapping[str, Any] | None, team: Team, dataset
     changes: list[str] = []
     weights = _mean_weights(origin, old, changes)
     positions = _positions(old, team, saved["has_shards"], changes) if origin.progress else [None] * team.size
-    if (saved["has_shards"] or team.has_shards) and origin.finished_epochs % (dataset.epochs_per_pass or 1):
+    trained_epochs = origin.finished_epochs + bool(origin.progress and origin.progress["trained"])
+    is_amid_pass = trained_epochs % (dataset.epochs_per_pass or 1)
+    if (saved["has_shards"] or team.has_shards) and is_amid_pass and not _keeps_borders(dataset):
         changes.append(
             f"The present pass over the data is divided anew, so within its {dataset.epochs_per_pass} epochs "
             "some sequences may come twice and others not at all."
@@ -86,6 +88,13 @@ def _states(origin: Origin, saved: Mapping[str, Any] | None, team: Team, dataset
         }
         for rank in range(team.size)
     ]
+
+
+def _keeps_borders(dataset: Dataset) -> bool:
+    """Whether its epochs are known to hold the same for any number of ranks, as those cut from a corpus do."""
+    if dataset.options.partition_epoch > 1:
+        return dataset.corpus is not None and not dataset.members
+    return dataset.epochs_per_pass == 1 or (bool(dataset.members) and all(map(_keeps_borders, dataset.members)))
 
 
 def _arrangement(size: int, reduce_type: str | None, has_shards: bool) -> str:
