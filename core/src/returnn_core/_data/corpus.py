@@ -99,6 +99,11 @@ class Corpus:
 
     @cached_property
     def _sharing_a_hash(self) -> dict[str, list[int]]:
+        if "_by_hash" not in vars(self):  # Mostly none does, and sorting in place shows that much sooner.
+            hashes = _hashes(self.tags)
+            hashes.sort()
+            if not (hashes[1:] == hashes[:-1]).any():
+                return {}
         hashes, indices = self._by_hash
         equal = np.flatnonzero(hashes[1:] == hashes[:-1])
         involved = np.union1d(indices[equal], indices[equal + 1])

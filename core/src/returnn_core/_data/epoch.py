@@ -13,7 +13,7 @@ import numpy as np
 
 from returnn_core._batching.batch import Batch, pad
 from returnn_core._checking import report_bad_sequence
-from returnn_core._data.prefetch import data_threads, ordered_map, paced_map
+from returnn_core._data.prefetch import data_threads, ordered_map, paced_map, reuse_freed_memory
 from returnn_core._data.source import Array, Indices, Seq
 from returnn_core._errors import BadSequenceError, UserError, error_context
 from returnn_core._logs import log
@@ -129,6 +129,7 @@ class IndexedEpoch(Epoch):
 
     def read_ahead(self, read: Callable[[B], R], blocks: Iterable[B], threads: int | None) -> Generator[R, None, None]:
         """`read` of each block of positions, in order."""
+        reuse_freed_memory()
         return (ordered_map if self.min_threads else paced_map)(read, blocks, self.threads(threads))
 
     def read_tolerantly(self, positions: Indices) -> tuple[list[tuple[int, Seq]], list[BadSequenceError]]:

@@ -1,7 +1,7 @@
 """Millions of tags in one buffer: their bytes plus nine each, where a list needs about sixty more."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import overload
 
 import numpy as np
@@ -45,9 +45,8 @@ class PackedStrings(Sequence[str]):
         return self._bytes[self._starts[position] : self._starts[position + 1] - 1].decode()
 
     def __iter__(self) -> Iterator[str]:
-        for first in range(0, len(self), _BLOCK):
-            start, stop = self._starts[first], self._starts[min(first + _BLOCK, len(self))]
-            yield from self._bytes[start : stop - 1].decode().split("\0")
+        bounds = [*self._starts[:-1:_BLOCK], self._starts[-1]]
+        return chain.from_iterable(self._bytes[a : b - 1].decode().split("\0") for a, b in pairwise(bounds))
 
     def __eq__(self, other: object) -> bool:
         return self._bytes == other._bytes if isinstance(other, PackedStrings) else NotImplemented

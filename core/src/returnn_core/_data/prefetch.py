@@ -1,5 +1,6 @@
 """Working ahead of a consumer in threads, without changing the order of results or errors."""
 
+import functools
 import os
 import queue
 import resource
@@ -12,6 +13,8 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
+import numpy as np
+
 from returnn_core._config.config import get_global_config
 from returnn_core._errors import UserError
 
@@ -21,9 +24,11 @@ S = TypeVar("S", bound=Sized)
 
 _MAX_DEFAULT_THREADS = 8  # Beyond this, threads mostly queue for the interpreter lock.
 _QUICK_CALL_SECONDS = 0.0005  # Up to here, passing the interpreter lock to and fro costs more than a thread hides.
+_TINY_SEQ_SECONDS = 0.00002  # The same holds for a call of many reads that are each this short.
 _MAX_DELAY_SECONDS, _MAX_CREDIT_SECONDS = 0.005, 0.05  # Quick calls make up for an odd slow one.
 _QUICK_SEQ_SECONDS = 0.00025  # Such reads neither wait nor compute for long without that lock, so one thread is enough.
 _FIRST_ROUND, _LONGEST_ROUND = 32, 1024
+_LARGEST_REUSED_BYTES = 30 << 20  # glibc adapts to blocks of up to 32 MiB.
 _END: Any = object()
 
 
@@ -36,6 +41,15 @@ def data_threads() -> int:
     if threads < 0:
         raise UserError(f"num_data_threads is {threads}. Use 0 to read in the main thread, or more.")
     return threads
+
+
+@functools.cache
+def reuse_freed_memory() -> None:
+    """glibc returns freed memory to the kernel unless it has seen larger blocks, and reads then fault it in anew.
+
+    That took a quarter of the time of audio features. One large block, never touched, moves its thresholds up.
+    """
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
@@ -67,7 +81,8 @@ def paced_map(read: Callable[[S], R], items: Iterable[S], most_threads: int) -> 
         result, seconds = _timed(read, item)
         yield result
         del result
-        delay, own_reads = max(-_MAX_CREDIT_SECONDS, delay + seconds - _QUICK_CALL_SECONDS), own_reads + 1
+        allowed = min(max(_QUICK_CALL_SECONDS, len(item) * _TINY_SEQ_SECONDS), _MAX_DELAY_SECONDS)
+        delay, own_reads = max(-_MAX_CREDIT_SECONDS, delay + seconds - allowed), own_reads + 1
         if most_threads and delay > _MAX_DELAY_SECONDS:
             round_size = _FIRST_ROUND if own_reads > _FIRST_ROUND else round_size  # This may be a single hiccup.
             threads = 1 if seconds < len(item) * _QUICK_SEQ_SECONDS else most_threads
