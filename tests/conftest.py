@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from returnn_core.kit import global_config_ctx, log
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "engine_torch.helpers")
 
 # Tests run side by side, so each keeps to one thread. Child processes inherit this.
 os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")

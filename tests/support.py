@@ -1,5 +1,6 @@
 """Helpers that the tests of several distributions share."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import venv
 from pathlib import Path
 
 import pytest
+
+from returnn_core.kit import get_registry
 
 ROOT = Path(__file__).resolve().parent.parent
 CONFORMANCE_FILES = ROOT / "tests" / "conformance" / "datasets" / "files"
@@ -20,6 +23,15 @@ def recordings(name):
     if not (RECORDINGS / name).is_dir():
         pytest.skip(f"needs the real recordings in $RETURNN_CORE_TEST_DATA/{name}")
     return RECORDINGS / name
+
+
+def quick_forks():
+    """Real processes that have torch imported already. A process has one fork server, so all tests share this list."""
+    context, registry = multiprocessing.get_context("forkserver"), get_registry()
+    datasets = [registry.find("datasets", name).partition(":")[0] for name in registry.names("datasets")]
+    heavy = ["torch._dynamo", "returnn_core_engine_torch.training", "returnn_core_cache.file_cache", "pytest"]
+    context.set_forkserver_preload([*heavy, *datasets])
+    return context
 
 
 def run_cli(*arguments, cwd=None, env=None, stdin=None, status=0):

@@ -1,4 +1,3 @@
-import multiprocessing
 import os
 import signal
 import time
@@ -11,9 +10,9 @@ import pytest
 from cache import worker
 from cache.helpers import before_each_block, copies, entries, use, wait_until
 from returnn_core import UserError
+from support import quick_forks
 
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["returnn_core_cache.file_cache"])
+CONTEXT = quick_forks()
 
 
 @pytest.fixture

@@ -1,21 +1,21 @@
 """Running the commands that report."""
 
 import json
-import multiprocessing
 import os
 import sys
 from pathlib import Path
 
 from engine_torch.helpers import exit_status
 from returnn_core._cli.main import main
+from support import quick_forks
 
 
 def command(*arguments, status=0):
     """Standard output and standard error of a real process, which is forked with torch imported already."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "returnn_core_engine_torch.training", "pytest"])
     outputs = [Path(os.environ["TMPDIR"], name) for name in ("command.out", "command.err")]
-    process = context.Process(target=_run, args=(os.getcwd(), dict(os.environ), list(map(str, arguments)), outputs))
+    process = quick_forks().Process(
+        target=_run, args=(os.getcwd(), dict(os.environ), list(map(str, arguments)), outputs)
+    )
     process.start()
     code = exit_status(process)
     out, err = (path.read_text(encoding="utf-8") for path in outputs)

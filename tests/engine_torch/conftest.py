@@ -1,8 +1,6 @@
 import pytest
 import torch
 
-pytest.register_assert_rewrite("engine_torch.helpers")
-
 
 @pytest.fixture(autouse=True)
 def own_folder(request, tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """A small training to vary, and ways to run it: in this process, in a quick fork, and through real signals."""
 
-import multiprocessing
 import os
 import sys
 import time
@@ -10,8 +9,8 @@ from textwrap import dedent
 import torch
 
 from returnn_core._cli.main import main
-from returnn_core.kit import get_registry
 from returnn_core_engine_torch.scores.score_file import read_epochs
+from support import quick_forks
 
 BASE = '''
 import os, signal, time
@@ -109,10 +108,7 @@ def names(pattern="*"):
 
 def start_fork(*arguments, **variables):
     """A real process that has torch imported already. Its output goes to output.txt."""
-    context = multiprocessing.get_context("forkserver")
-    datasets = [get_registry().find("datasets", name).partition(":")[0] for name in get_registry().names("datasets")]
-    context.set_forkserver_preload(["torch._dynamo", "returnn_core_engine_torch.training", "pytest", *datasets])
-    process = context.Process(target=_run_forked, args=(os.getcwd(), arguments, variables))
+    process = quick_forks().Process(target=_run_forked, args=(os.getcwd(), arguments, variables))
     process.start()
     return process
 
