@@ -43,5 +43,7 @@ def build_editable(wheel_directory: str, config_settings: Any = None, metadata_d
     name = build_wheel(wheel_directory)
     sources = [str(path / "src") for path in MEMBERS.values()]
     with ZipFile(Path(wheel_directory, name), "a") as wheel:
-        wheel.writestr("returnn_core_dev.pth", f"import sys; sys.path[:0] = {sources!a}\n")
+        # Only once: pip reads path files again for a build, and takes whatever then ends sys.path for their entries.
+        line = f"import sys; sys.path[:0] = [] if {sources[0]!a} in sys.path else {sources!a}\n"
+        wheel.writestr("returnn_core_dev.pth", line)
     return name

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -78,3 +79,19 @@ with open_dataset({{"class": "HDFDataset", "files": [file, file]}}) as dataset:
         (environment.folder / "config.py").write_text(text)
         (line,) = environment.run("returnn-core", "run", "config.py", status=1).stderr.splitlines()
         assert line.endswith(f"pip install {clone / 'plugins' / plugin}")
+
+
+def test_an_editable_install_leaves_the_path_alone_when_pip_reads_it_again(tmp_path):
+    code = f"""
+import site, sys, zipfile
+sys.path.append("tools")
+import backend
+zipfile.ZipFile({str(tmp_path)!r} + "/" + backend.build_editable({str(tmp_path)!r})).extractall({str(tmp_path)!r})
+sys.path[:] = [path for path in sys.path if not path.endswith("src")]
+site.addsitedir({str(tmp_path)!r})
+before = sys.path[:]
+site.addsitedir({str(tmp_path)!r})
+print(sys.path[0], sys.path == before)
+"""
+    result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert result.stdout == f"{ROOT / 'core' / 'src'} True\n", result.stderr
