@@ -7,9 +7,7 @@ import torch
 from torch import nn
 
 from engine_torch.helpers import BASE
-from engine_torch.ranks import RANKS
-
-FILLER = "<filler>"
+from engine_torch.ranks import FILLER, RANKS
 
 
 class Replica:

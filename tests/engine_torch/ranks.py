@@ -11,6 +11,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+FILLER = "<filler>"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
 
 # With shards, rank 0 is the first to run out of batches. Each rank notes its steps.
@@ -65,6 +66,11 @@ def noted_steps(folder, size, epoch):
     paths = [Path(folder, f"steps.{rank}") for rank in range(size)]
     notes = [map(json.loads, path.read_text().splitlines()) if path.exists() else [] for path in paths]
     return [[tags for number, tags in own if number == epoch] for own in notes]
+
+
+def trained_tags(size, *epochs):
+    batches = [tags for epoch in epochs for own in noted_steps(".", size, epoch) for tags in own]
+    return sorted(tag for tags in batches for tag in tags if tag != FILLER)
 
 
 def free_port():

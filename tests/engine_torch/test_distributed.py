@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from engine_torch import ranks
-from engine_torch.by_hand import FILLER, train_apart, train_on_mean_gradients
+from engine_torch.by_hand import train_apart, train_on_mean_gradients
 from engine_torch.helpers import names, run, same_weights, scores, weights, write_config
-from engine_torch.ranks import RANKS, distributed, free_port, noted_steps, run_ranks, torchrun
+from engine_torch.ranks import FILLER, RANKS, distributed, free_port, noted_steps, run_ranks, torchrun
 
 SHARING_GRADIENTS = ["grad", "grad_explicit", "fsdp"]
 MODES = [*SHARING_GRADIENTS, "param"]

@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from engine_torch.by_hand import FILLER
 from engine_torch.helpers import names, run, same_weights, scores, weights, write_config
-from engine_torch.ranks import RANKS, distributed, noted_steps, run_ranks
+from engine_torch.ranks import RANKS, distributed, noted_steps, run_ranks, trained_tags
 
 EVERY_TAG = sorted(f"seq-{index}" for index in range(17))
 
@@ -42,10 +41,6 @@ def assert_as_unbroken():
 
 def saved_step(path):
     return torch.load(path, weights_only=True)["step"]
-
-
-def trained_tags(size, epoch):
-    return sorted(tag for own in noted_steps(".", size, epoch) for tags in own for tag in tags if tag != FILLER)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,8 @@ import pytest
 import torch
 
 from compat.test_mini import CONFIG as MINI
-from engine_torch.by_hand import FILLER
 from engine_torch.helpers import run, same_weights, scores, weights, write_config
-from engine_torch.ranks import RANKS, distributed, noted_steps, run_ranks
+from engine_torch.ranks import RANKS, distributed, run_ranks, trained_tags
 from returnn_core_datasets_hdf import SimpleHDFWriter
 
 FILES = """
@@ -58,11 +57,6 @@ def train_step(*, model, extern_data, **_):
 """
 
 
-def trained_tags(size, epochs):
-    batches = [tags for epoch in epochs for own in noted_steps(".", size, epoch) for tags in own]
-    return sorted(tag for tags in batches for tag in tags if tag != FILLER)
-
-
 @pytest.mark.parametrize(
     "sharding",
     [
@@ -80,7 +74,7 @@ def test_uneven_files_are_each_copied_once_and_trained_on_once(sharding):
             writer.insert_batch(np.ones((count, 4, 3), "float32"), [4] * count, [next(tags) for _ in range(count)])
     write_config(RANKS, FILES, sharding)
     output = run_ranks(2)
-    assert trained_tags(2, [1, 2]) == every_tag
+    assert trained_tags(2, 1, 2) == every_tag
     assert output.count("File cache: copying") == 5
 
 
@@ -98,7 +92,7 @@ def test_shards_reach_through_wrappers_and_partitions(wrapping):
     tagged = "Frames.tags = lambda self: [f'seq-{index}' for index in range(self.size)]; train['partition_epoch'] = 2"
     write_config(RANKS, distributed("grad"), tagged, wrapping)
     run_ranks(2)
-    assert trained_tags(2, [1, 2]) == sorted(f"seq-{index}" for index in range(17))
+    assert trained_tags(2, 1, 2) == sorted(f"seq-{index}" for index in range(17))
 
 
 @pytest.mark.parametrize(("mode", "base"), [("grad", "rf"), ("fsdp", "rf"), ("param", "rf"), ("fsdp", "nn")])

@@ -47,7 +47,7 @@ def data_threads() -> int:
 def reuse_freed_memory() -> None:
     """glibc returns freed memory to the kernel unless it has seen larger blocks, and reads then fault it in anew.
 
-    That took a quarter of the time of audio features. One large block, never touched, moves its thresholds up.
+    That costs audio features a quarter of their time. One large block, never touched, moves its thresholds up.
     """
     np.empty(_LARGEST_REUSED_BYTES, np.uint8)
 
