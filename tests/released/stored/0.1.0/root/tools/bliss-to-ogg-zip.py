@@ -1,0 +1,14 @@
+#!/usr/bin/env python3
+"""The same as `returnn-core bliss-to-ogg-zip`."""
+
+import importlib.util
+import runpy
+import sys
+
+if __name__ == "__main__":
+    if importlib.util.find_spec("returnn_core") is None:
+        sys.exit("error: " + sys.executable + ' lacks returnn-core. Install it for that Python, or use /usr/bin/python3.')
+    sys.argv.insert(1, 'bliss-to-ogg-zip')
+    runpy.run_module("returnn_core", run_name="__main__")
+
+# Written by returnn-core make-root, format 1, checksum c40a6d3d73a3b601
