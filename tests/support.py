@@ -25,6 +25,14 @@ def recordings(name):
     return RECORDINGS / name
 
 
+def checkouts(*names):
+    """The folder that holds these checkouts of other people's repositories. Skips the test if one is absent."""
+    folder = os.environ.get("RETURNN_CORE_TEST_SOURCES")
+    if not folder or not all(Path(folder, name).is_dir() for name in names):
+        pytest.skip(f"needs checkouts of {', '.join(names)} in $RETURNN_CORE_TEST_SOURCES")
+    return Path(folder)
+
+
 def quick_forks():
     """Real processes that have torch imported already. A process has one fork server, so all tests share this list."""
     context, registry = multiprocessing.get_context("forkserver"), get_registry()

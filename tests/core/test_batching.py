@@ -156,3 +156,16 @@ def test_rules_from_a_config():
     ]:
         with pytest.raises(UserError, match=message):
             Batching.from_config(Config(items), train=True)
+
+
+@both_paths
+@given(LENGTHS, st.integers(1, 40), st.sampled_from([None, 20]), st.sampled_from([None, 3]))
+def test_a_packed_batch_takes_sequences_while_their_sum_fits(cls, lengths, packed, padded, max_seqs):
+    expected = [[]]
+    for length in lengths:
+        grown = [*expected[-1], length]
+        too_large = sum(grown) > packed or len(grown) * max(grown) > (padded or np.inf)
+        if expected[-1] and (too_large or len(expected[-1]) == max_seqs):
+            expected.append([])
+        expected[-1].append(length)
+    assert sizes(dataset(lengths, cls), packed_batch_size=packed, batch_size=padded, max_seqs=max_seqs) == expected

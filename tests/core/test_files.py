@@ -4,13 +4,24 @@ import gzip
 import os
 import pickle
 import pprint
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from returnn_core import CachedFile, UserError
-from returnn_core.kit import atomic_file, cf, parse_literal, read_pickle, read_tag_list, read_text, replace_cached_files
+from returnn_core.kit import (
+    FileStamp,
+    atomic_file,
+    cf,
+    parse_literal,
+    read_bytes,
+    read_pickle,
+    read_tag_list,
+    read_text,
+    replace_cached_files,
+)
 
 SCALARS = (
     st.none()
@@ -138,3 +149,42 @@ def test_cf_uses_the_sites_program_where_it_works(tmp_path, monkeypatch, script,
         (tmp_path / "cf").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert cf(source) == (f"{source}.copy" if copied else str(source))
+
+
+@pytest.mark.parametrize("size", [100, 1 << 20])
+@pytest.mark.parametrize("change", ["overwrite", "replace", "grow", "cut"])
+def test_a_stamp_notices_each_change(tmp_path, size, change):
+    path = tmp_path / "data"
+    path.write_bytes(bytes(size))
+    os.utime(path, (1, 1))
+    stamp = pickle.loads(pickle.dumps(FileStamp(path)))
+    stamp.check()
+    if change == "replace":
+        (tmp_path / "new").write_bytes(bytes(size))
+        (tmp_path / "new").replace(path)
+    else:
+        path.write_bytes({"overwrite": b"x" * size, "grow": bytes(size + 1), "cut": bytes(size - 1)}[change])
+    with pytest.raises(UserError, match="data has changed since it was opened"):
+        stamp.check()
+
+
+@pytest.mark.parametrize(("size", "warnings"), [(100, 0), (1 << 20, 1)])
+def test_a_touched_file_is_fine_and_gets_a_warning_if_it_is_too_large_to_compare(tmp_path, caplog, size, warnings):
+    path = tmp_path / "data"
+    path.write_bytes(bytes(size))
+    stamp = FileStamp(path)
+    for time in (1, 2):
+        os.utime(path, (time, time))
+        stamp.check()
+    assert len(caplog.records) == warnings
+
+
+def test_a_file_past_the_limit_is_refused_from_its_size(tmp_path):
+    with open(tmp_path / "huge", "wb") as file:
+        file.truncate(5 << 30)
+    tracemalloc.start()
+    with pytest.raises(UserError, match="huge holds more than the limit"):
+        read_bytes(tmp_path / "huge")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20

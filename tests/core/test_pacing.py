@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from returnn_core._data import prefetch
-from returnn_core._data.prefetch import paced_map
+from returnn_core._data import tuning
+from returnn_core._data.tuning import paced_map
 
 
 class Reads:
@@ -16,9 +16,9 @@ class Reads:
 
     def __init__(self, patch):
         self.threads, self.rounds = [], []
-        real = prefetch.ordered_map
-        patch.setattr(prefetch, "_timed", lambda read, item: (read(item), item[0]))
-        patch.setattr(prefetch, "ordered_map", lambda f, items, n: self.rounds.append(n) or real(f, items, n))
+        real = tuning.ordered_map
+        patch.setattr(tuning, "_timed", lambda read, item: (read(item), item[0]))
+        patch.setattr(tuning, "ordered_map", lambda f, items, n: self.rounds.append(n) or real(f, items, n))
 
     def __call__(self, item):
         self.threads.append(threading.current_thread())

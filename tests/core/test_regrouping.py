@@ -69,3 +69,11 @@ def test_both_paths_agree_and_resume_at_any_batch(lengths, with_buckets, buffer)
 def test_mistakes(keys, message):
     with pytest.raises(UserError, match=message):
         batches(dataset([5]), keys)
+
+
+@pytest.mark.parametrize(
+    ("version", "keys", "progress"), [(34, ("complete_frac", "seq_idx"), [2 / 3, 1]), (35, (), [1, 1 / 3])]
+)
+def test_monotonic_data_keys_overrules_the_behavior_version(version, keys, progress):
+    config = bucketed([(9, 5), (3, 2)], monotonic_data_keys=keys) | {"behavior_version": version}
+    assert [done for _, done, _ in batches(dataset([4, 3, 1]), config)] == progress

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from returnn_core import Config, Dim, Tensor, TensorDict, UserError, batch_dim
+from returnn_core import Config, Dim, Tensor, TensorDict, UserError, Vocabulary, batch_dim
 from returnn_core.kit import global_config_ctx
 
 LIBRARIES = pytest.mark.parametrize("array", [np.array, torch.tensor])
@@ -79,3 +79,32 @@ def test_the_truth_value_is_an_error_from_version_22():
 def test_it_works_without_torch():
     code = "import sys, returnn_core as r; assert (r.Dim(3).get_size_tensor() + 1).raw_tensor == 4"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize(("options", "shape"), [({}, (None, None)), ({"time_dim_axis": None}, (None,))])
+def test_without_a_feature_axis_a_template_needs_no_size(options, shape):
+    template = Tensor("raw", dtype="string", feature_dim_axis=None, **options)
+    assert (template.batch_shape, template.dims[0], template.sparse) == (shape, batch_dim, False)
+
+
+@pytest.mark.parametrize("options", [{"dims": [batch_dim, Dim(None)], "dtype": "int32"}, {"shape": (None,)}, {}])
+def test_a_vocabulary_makes_a_tensor_sparse(options):
+    vocab = Vocabulary.create_vocab_from_labels(["a", "b", "c"])
+    labels = Tensor("labels", vocab=vocab, **options)
+    assert (labels.batch_shape, labels.dtype, labels.dim, labels.vocab) == ((None, None), "int32", 3, vocab)
+
+
+def test_static_dims_from_the_same_options_are_equal():
+    first, second, renamed = (Tensor(name, shape=(None, 3, 3)) for name in ("x", "x", "y"))
+    assert first.dims[2:] == second.dims[2:]
+    assert {first.feature_dim} == {second.feature_dim}
+    assert first.dims[1] != second.dims[1]
+    assert first.dims[2] != second.dims[3]
+    assert first.feature_dim not in (renamed.feature_dim, Tensor("x", dim=4).feature_dim)
+
+
+def test_equal_sparse_dims_keep_their_own_vocabularies():
+    vocabs = [Vocabulary.create_vocab_from_labels(list(labels)) for labels in ("ab", "cd")] + [None]
+    tensors = [Tensor("x", dim=2, sparse=True, vocab=vocab) for vocab in vocabs]
+    assert len({tensor.sparse_dim for tensor in tensors}) == 1
+    assert [tensor.vocab for tensor in tensors] == vocabs

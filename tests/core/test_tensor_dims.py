@@ -109,3 +109,38 @@ def test_dims_declared_the_same_are_equal_and_share_their_sizes():
     assert a.copy(same_as_self=False) != a
     with pytest.raises(UserError, match="differ in size"):
         Dim(2).declare_same_as(Dim(3))
+
+
+TERMS = st.lists(st.tuples(st.booleans(), st.sampled_from([1, 2, 3, "a", "b", "2a", "a+b"])), max_size=5)
+
+
+@given(TERMS, st.data())
+def test_what_was_added_to_either_end_can_be_taken_off_again(additions, data):
+    a, b, start = Dim(sizes([4, 1]), name="a"), Dim(3, name="b"), Dim(sizes([2, 0]), name="start")
+    named = {"a": a, "b": b, "2a": 2 * a, "a+b": a + b}
+    ends, dim = {True: [], False: []}, start
+    for is_left, name in additions:
+        ends[is_left].append(term := named.get(name, name))
+        dim = term + dim if is_left else dim + term
+    while sides := [is_left for is_left, terms in ends.items() if terms]:  # The two ends may take turns in any way.
+        is_left = data.draw(st.sampled_from(sides))
+        term = ends[is_left].pop()
+        dim = dim.sub_left(term) if is_left else dim - term
+    assert dim == start
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(-3, 3)), max_size=5))
+def test_gathering_numbers_keeps_the_sizes_of_long_enough_sequences(additions):
+    dim = Dim(sizes([20, 15]))
+    for is_left, number in additions:
+        dim = number + dim if is_left else dim + number
+    total = sum(number for _, number in additions)
+    assert dim.dyn_size.tolist() == [20 + total, 15 + total]
+
+
+def test_a_difference_is_a_sum_with_a_negative_dim():
+    a, b = Dim(sizes([3, 1]), name="a"), Dim(sizes([1, 2]), name="b")
+    negative = -a
+    assert negative == -1 * a and -negative == a == a + b + -b
+    assert ((a - b).derived_from_op.inputs, (a - b).name) == ([a, -1 * b], "a+(-1*b)")
+    assert ((a - b).dyn_size.tolist(), (a - a).dimension) == ([2, 0], 0)

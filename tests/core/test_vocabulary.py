@@ -217,10 +217,13 @@ def test_named_text_processors_can_be_pickled():
     ("spec", "message"),
     [
         ("lower_case", "Did you mean 'lowercase'"),
-        ("english_cleaners", "'english_cleaners' is not supported"),
         ("get_replace('a', input())", "There is no text processor"),
     ],
 )
 def test_other_text_processors_are_refused_by_name(spec, message):
     with pytest.raises(UserError, match=message):
         text_processor(spec)
+
+
+def test_a_word_that_begins_with_a_mark_keeps_its_case():
+    assert text_processor("lowercase_keep_special")("[A]B <U>, X[AB] [A B]") == "[A]B <U>, x[ab] [a b]"

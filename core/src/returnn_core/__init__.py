@@ -6,6 +6,7 @@ from returnn_core._data.opening import open_dataset
 from returnn_core._data.source import EpochContext, Seq, Source, Stream
 from returnn_core._errors import BadSequenceError, UserError
 from returnn_core._files.cached import CachedFile
+from returnn_core._running import Result, run
 from returnn_core._tensor.dim import Dim, batch_dim, single_step_dim
 from returnn_core._tensor.tensor import Tensor
 from returnn_core._tensor.tensor_dict import TensorDict
@@ -19,6 +20,7 @@ __all__ = [
     "Dataset",
     "Dim",
     "EpochContext",
+    "Result",
     "Seq",
     "Source",
     "Stream",
@@ -30,5 +32,6 @@ __all__ = [
     "get_global_config",
     "hookimpl",
     "open_dataset",
+    "run",
     "single_step_dim",
 ]

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import numbers
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -67,15 +68,27 @@ def nearest(name: object, valid: Iterable[object], cutoff: float = 0.6) -> str |
 def suggest(name: object, valid: Iterable[object]) -> str:
     """A sentence with the valid name that is nearest to `name`, or else with the valid names."""
     names = sorted(map(str, valid))
-    if match := nearest(name, names):
+    if not names:
+        return "There are none to choose from."
+    match = nearest(name, names)
+    if match:
         return f"Did you mean {match!r}?"
-    return f"Choose from {examples(names, 30)}." if names else "There are none to choose from."
+    return f"Choose from {examples(names, 30)}."
 
 
 def examples(items: Collection[object], most: int = 3) -> str:
     """The first few items, for a message."""
     shown = ", ".join(repr(item) for item in islice(items, most))
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def whole_number(value: Any, name: str, least: int | None = None) -> int:
+    """`value` as an int. Raises a UserError about `name` unless it is a whole number of at least `least`."""
+    if least is None and not isinstance(value, numbers.Integral):
+        raise UserError(f"{name} is {value!r:.80}. Use a whole number.")
+    if least is not None and not (isinstance(value, numbers.Integral) and int(value) >= least):
+        raise UserError(f"{name} is {value!r:.80}. Use a whole number that is {least} or more.")
+    return int(value)
 
 
 def check_options(factory: Callable[..., Any], options: Mapping[str, Any], what: str, also: Iterable[str] = ()) -> None:
@@ -85,14 +98,15 @@ def check_options(factory: Callable[..., Any], options: Mapping[str, Any], what:
     """
     own, takes_any = _keywords(factory)
     known = set(own)
-    for base in factory.__mro__[1:-1] if isinstance(factory, type) else ():
+    for base in getattr(factory, "__mro__", ())[1:-1]:
         if takes_any and "__init__" in vars(base):
             inherited, takes_any = _keywords(base)
             known |= inherited.keys()
     for name in options:
         if name not in known and not takes_any:
             raise UserError(f"{what} has no option {name!r}. {suggest(name, {*known, *also})}")
-    if missing := [name for name, p in own.items() if p.default is p.empty and name not in options]:
+    missing = [name for name, p in own.items() if p.default is p.empty and name not in options]
+    if missing:
         raise UserError(f"{what} needs the option {' and '.join(map(repr, missing))}.")
 
 

@@ -1,10 +1,29 @@
-"""Importing large libraries quickly."""
+"""Importing large libraries late, and quickly."""
 
 import gc
-from collections.abc import Iterator
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 _RARELY = 1_000_000  # New objects between collections. Not never, as a config may compute a lot.
+
+
+def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for a plugin's package, which imports each name on first use so that commands start quickly.
+
+    `modules` maps each exported name to its module within the package.
+    """
+
+    def load(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"{package}.{modules[name]}"), name)
+        setattr(sys.modules[package], name, value)
+        return value
+
+    return load
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 from returnn_core._errors import UserError
 
@@ -14,7 +14,7 @@ log = logging.getLogger("returnn_core")
 # The logging level of each `log_verbosity` from 0 to 5. Warnings always show.
 VERBOSITY_LEVELS = (logging.WARNING, 28, 25, logging.INFO, 15, logging.DEBUG)
 
-open_bars: list[Any] = []  # The progress bars on the terminal, which a log line must not be printed into.
+_bar = ""  # The progress bar on the terminal's last line.
 
 
 class _Losable(logging.Handler):
@@ -23,7 +23,8 @@ class _Losable(logging.Handler):
     _has_failed = False
 
     def handleError(self, record: logging.LogRecord) -> None:
-        if not isinstance(error := sys.exception(), OSError):
+        error = sys.exception()
+        if not isinstance(error, OSError):
             super().handleError(record)
         elif not self._has_failed:
             self._has_failed = True
@@ -38,10 +39,19 @@ class _File(_Losable, logging.FileHandler):
 
 class _Console(_Losable, logging.StreamHandler[TextIO]):
     def emit(self, record: logging.LogRecord) -> None:
-        if bars := open_bars[:]:
-            bars[0].write(self.format(record), file=self.stream)
-        else:
-            super().emit(record)
+        bar = _bar
+        show_bar("")
+        super().emit(record)
+        show_bar(bar)
+
+
+def show_bar(text: str) -> None:
+    """Put `text` on the terminal's last line, in place of the earlier one. The log's lines appear above it."""
+    global _bar
+    if text or _bar:
+        with suppress(OSError):  # The terminal may have been closed.
+            print("\r" + text.ljust(len(_bar)), end="" if text else "\r", file=sys.stderr, flush=True)
+    _bar = text
 
 
 class _Formatter(logging.Formatter):
@@ -64,6 +74,21 @@ def start_log(files: Iterable[str] = (), verbosity: int = 3, console: TextIO | N
         log.addHandler(handler)
     log.setLevel(VERBOSITY_LEVELS[verbosity])
     log.propagate = False
+
+
+@contextmanager
+def own_log() -> Iterator[None]:
+    """The block's log goes to standard output. Afterwards its files are closed, and the caller's log is as it was."""
+    before = log.handlers, log.level, log.propagate
+    log.handlers = []
+    start_log()
+    try:
+        yield
+    finally:
+        for handler in log.handlers:
+            handler.close()
+        log.handlers, level, log.propagate = before
+        log.setLevel(level)
 
 
 def log_to_files(message: str, level: int = logging.ERROR) -> None:

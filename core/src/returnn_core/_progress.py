@@ -1,16 +1,15 @@
 """Progress of long jobs: a bar on a terminal, and a plain line now and then in log files and pipes."""
 
-import functools
 import logging
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
-from returnn_core._logs import log, log_to_files, open_bars
+from returnn_core._logs import log, log_to_files, show_bar
 
 T = TypeVar("T")
 
@@ -38,7 +37,7 @@ class Progress:
     ) -> None:
         self.total = total
         self._description, self._unit, self._note, self._has_lines = description, unit, note, lines
-        self._bar: Any = None
+        self._has_bar = False
         self._done = self._done_at_start = 0.0
         self._started = self._last_line = self._last_look = time.monotonic()
         self._on_terminal = _is_terminal(sys.stdout) and _is_terminal(sys.stderr) and os.environ.get("TERM") != "dumb"
@@ -72,11 +71,9 @@ class Progress:
                 log.info("%s", self._line(now), extra={"is_progress": True})
 
     def close(self) -> None:
-        if self._bar is not None:
-            # By identity, as tqdm takes bars on the same line to be equal.
-            open_bars[:] = [bar for bar in open_bars if bar is not self._bar]
-            self._bar.close()
-            self._bar = None
+        if self._has_bar:
+            show_bar("")
+            self._has_bar = False
 
     def __enter__(self) -> Self:
         return self
@@ -85,23 +82,27 @@ class Progress:
         self.close()
 
     def _draw(self, now: float) -> None:
-        if self._bar is None:
-            has_size = all(os.get_terminal_size(sys.stderr.fileno()))  # Not so under `script` or `srun --pty`.
-            self._bar = _bar_class()(
-                desc=self._description,
-                initial=self._done_at_start,
-                unit="B" if self._unit == "B" else f" {self._unit}",
-                unit_scale=self._unit == "B",
-                bar_format="{desc}",
-                leave=False,
-                smoothing=0,
-                **({"dynamic_ncols": True} if has_size else {"ncols": 79, "nrows": 24}),
-            )
-            self._bar.start_t -= now - self._started
-            open_bars.append(self._bar)
-        self._bar.bar_format = _WITH_TOTAL if self.total else _WITHOUT_TOTAL
-        self._bar.n, self._bar.total = self._done, max(self.total, self._done) if self.total else None
-        self._bar.set_postfix_str(self._note() if self._note else "")
+        from tqdm import tqdm  # Only now: batch jobs and short tasks never need it.
+
+        text = tqdm.format_meter(
+            self._done,
+            max(self.total, self._done) if self.total else 0,
+            now - self._started,
+            prefix=self._description,
+            ascii="utf" not in sys.stderr.encoding.lower(),
+            unit="B" if self._unit == "B" else f" {self._unit}",
+            unit_scale=self._unit == "B",
+            bar_format=_WITH_TOTAL if self.total else _WITHOUT_TOTAL,
+            postfix=self._note() if self._note else None,
+            initial=self._done_at_start,
+        )
+        width = 80
+        with suppress(OSError):  # The terminal may have been closed. Under `script` or `srun --pty` it has no size.
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or width
+        while len(text) >= width and ", " in text:  # A number that is cut would show a wrong value.
+            text = text.rpartition(", ")[0]
+        show_bar(text[: width - 1])
+        self._has_bar = True
 
     def _line(self, now: float) -> str:
         rate = (self._done - self._done_at_start) / max(now - self._started, 1e-9)
@@ -111,7 +112,8 @@ class Progress:
         if self.total and rate > 0:
             left = timedelta(seconds=round(max(self.total - self._done, 0) / rate))
             parts += [f"{min(self._done / self.total, 1):.0%} done", f"{left} left"]
-        if self._note and (note := self._note()):
+        note = self._note() if self._note else ""
+        if note:
             parts.append(note)
         return f"{self._description}: {', '.join(parts)}"
 
@@ -121,13 +123,3 @@ def _is_terminal(stream: Any) -> bool:
         return os.isatty(stream.fileno())
     except (AttributeError, OSError, ValueError):  # Closed, or replaced by something that is no file.
         return False
-
-
-@functools.cache
-def _bar_class() -> Any:
-    from tqdm import tqdm  # Only now: batch jobs and short tasks never need it.
-
-    # Without the thread and the named semaphore that tqdm would start, as a killed run leaves the latter behind.
-    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
-    bar.set_lock(threading.RLock())
-    return bar

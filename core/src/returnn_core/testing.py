@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from returnn_core._batching.batch import Batch, pad
 from returnn_core._batching.loader import iter_batches
 from returnn_core._batching.rules import Batching
+from returnn_core._data.batch import Batch, pad
 from returnn_core._data.dataset import Dataset
 from returnn_core._data.epoch import Epoch, IndexedEpoch
-from returnn_core._data.opening import open_dataset
+from returnn_core._data.opening import open_dataset, open_dict
+from returnn_core._data.options import Ranks, Settings
 from returnn_core._data.source import Array, Seq, Stream
 from returnn_core._data.source_dataset import SourceDataset
 from returnn_core._errors import examples
@@ -117,9 +118,10 @@ def _paddable_keys(epoch: Epoch) -> list[str]:
 
 
 def _check_resuming(epoch: Epoch, seqs: Sequence[Seq]) -> None:
-    for start in range(len(seqs) + 1):
+    positions = [position for position, _ in epoch.numbered(threads=0)]  # Skipped sequences leave gaps.
+    for done, start in enumerate([*positions, positions[-1] + 1]):
         resumed = epoch.dataset.epoch(epoch.number).numbered(start, threads=0)
-        _require_same((seq for _, seq in resumed), seqs[start:], f"Resuming at position {start}")
+        _require_same((seq for _, seq in resumed), seqs[done:], f"Resuming at position {start}")
     rules, keys = Batching(max_seqs=3), _paddable_keys(epoch)
     batches = list(iter_batches(epoch, rules, keys=keys))
     for done, batch in enumerate(batches, 1):
@@ -142,7 +144,8 @@ def _check_division(spec: Mapping[str, Any], partitions: int, shards: int) -> No
         found: Counter[str] = Counter()
         for shard in range(shards):
             division = {"partition_epoch": partitions, "repeat_epoch": 1, "_num_shards": shards, "_shard_index": shard}
-            with open_dataset({**spec, **division}) as dataset:
+            # Opening would refuse an option that the class ignores. This shows what ignoring it does.
+            with open_dict({**spec, **division}, None, {}, Ranks(), Settings.current(), watch=False) as dataset:
                 found.update(seq.tag for number in range(1, partitions + 1) for seq in dataset.epoch(number))
         return found
 

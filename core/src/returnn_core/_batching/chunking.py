@@ -13,6 +13,8 @@ from returnn_core._errors import UserError
 
 @attrs.frozen
 class Chunking:
+    """The config keys `chunking` and `min_chunk_size`. Each field is a number, or a dict by data key."""
+
     size: Limit
     step: Limit = None  # Defaults to the size.
     min_size: Limit = None
@@ -32,13 +34,14 @@ class Chunking:
         check_limit(min_size, "min_chunk_size")
         return cls(parts[0], parts[1] if len(parts) > 1 else None, min_size) if parts and parts[0] else None
 
-    def split(self, seq: Seq, timed_keys: Collection[str]) -> list[Seq]:
-        """Keys without a chunk size, and the tag, are repeated in each chunk."""
+    def split(self, seq: Seq, timed_keys: Collection[str], shift: float = 0.0) -> list[Seq]:
+        """The first chunk starts at `shift` times the step. Keys without a size, and the tag, are in each chunk."""
         steps, min_sizes = per_key(self.step, timed_keys), per_key(self.min_size, timed_keys)
         chunks = {}
         for key, size in per_key(self.size, timed_keys).items():
             array = seq.data[key]
-            pieces = (array[start : start + int(size)] for start in range(0, len(array), int(steps.get(key, size))))
+            step = int(steps.get(key, size))
+            pieces = (array[start : start + int(size)] for start in range(int(shift * step), len(array), step))
             chunks[key] = [piece for piece in pieces if len(piece) >= min_sizes.get(key, 0)]
         if not chunks:
             return [seq]

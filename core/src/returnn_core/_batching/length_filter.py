@@ -42,6 +42,6 @@ class LengthFilter:
             return
         named = (("min_seq_length", self._least), ("max_seq_length", self._most))
         limits = " and ".join(f"{name} {limit}" for name, limit in named if limit)
-        if whole_epoch and not self._kept:
+        if whole_epoch and not self._kept and epoch.done_chunks is None:
             raise UserError(f"All {self._seen} sequences of epoch {epoch.number} are dropped by {limits}. Loosen that.")
         log.info("%s: dropped %d of %d sequences by %s.", epoch.place, self._seen - self._kept, self._seen, limits)

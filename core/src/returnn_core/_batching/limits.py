@@ -1,5 +1,6 @@
 """Limits on lengths, written as one number for all keys or as a dict for the keys that it names."""
 
+import math
 import numbers
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
@@ -13,6 +14,10 @@ def check_limit(limit: Any, name: str) -> None:
     for value in limit.values() if isinstance(limit, Mapping) else [limit]:
         if value is not None and (not isinstance(value, numbers.Real) or not float(value) >= 0):
             raise UserError(f"{name} is {limit!r}. Use a positive number, or a dict from data key to such a number.")
+
+
+def seq_count_limit(max_seqs: Any) -> float:
+    return math.inf if max_seqs in (None, -1) else float(max_seqs)
 
 
 def per_key(limit: Limit, keys: Collection[str]) -> dict[str, float]:

@@ -3,48 +3,46 @@
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing
 
-import attrs
 import numpy as np
 
-from returnn_core._batching.batch import Batch, Cursor, pad
 from returnn_core._batching.length_filter import LengthFilter
-from returnn_core._batching.regrouping import resumed
+from returnn_core._batching.limits import per_key, seq_count_limit
+from returnn_core._batching.rounds import Mark, Turn
 from returnn_core._batching.rules import Batching
-from returnn_core._batching.streamed import seq_count_limit
-from returnn_core._data.epoch import IndexedEpoch, SkipBudget
+from returnn_core._data.batch import Batch, Cursor, pad
+from returnn_core._data.epoch import IndexedEpoch
+from returnn_core._data.reading import SkipBudget
 from returnn_core._data.source import Array, Indices
 from returnn_core._errors import BadSequenceError
 
 _PLANNING_BLOCK = 1 << 14
 
 
-@attrs.define
-class Planned:
-    positions: Indices
-    mark: int  # The position that tells how far the epoch has come.
-    end: Cursor
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-
 def plan_batches(
-    positions: Indices, lengths: Mapping[str, Array], frame_limits: Mapping[str, float], max_seqs: float
+    positions: Indices, lengths: Mapping[str, Array], frame_limits: Mapping[str, float], batching: Batching
 ) -> Iterator[Indices]:
-    """Greedy batches. Each sequence tolerates a batch of so many sequences, and the least tolerant one decides."""
-    first, count, room = 0, 0, np.inf
+    """A sequence of n frames fits in a batch of at most limit / n sequences.
+
+    Close the batch when one more would exceed the smallest such bound, or the most that may follow its first.
+    """
+    most: Array = np.broadcast_to(seq_count_limit(batching.max_seqs), len(positions))
+    for key, limit in per_key(batching.packed_batch_size, lengths).items():
+        ends = np.cumsum(lengths[key][positions], dtype=np.int64)
+        stops = np.searchsorted(ends, ends - lengths[key][positions] + limit, "right")
+        most = np.minimum(most, stops - np.arange(len(positions)))
+    first, count, room = 0, 0, float(most[:1].sum())
     for offset in range(0, len(positions), _PLANNING_BLOCK):
         block = positions[offset : offset + _PLANNING_BLOCK]
-        tolerated = np.full(len(block), float(max_seqs))
+        bounds = np.full(len(block), np.inf)
         with np.errstate(divide="ignore"):
             for key, limit in frame_limits.items():
-                np.minimum(tolerated, float(limit) / lengths[key][block], out=tolerated)
-        for newcomer in tolerated.tolist():
-            if newcomer < room:
-                room = newcomer
+                np.minimum(bounds, float(limit) / lengths[key][block], out=bounds)
+        for bound in bounds.tolist():
+            if bound < room:
+                room = bound
             if count and count + 1 > room:
                 yield positions[first : first + count]
-                first, count, room = first + count, 0, newcomer
+                first, count, room = first + count, 0, min(bound, most.item(first + count))
             count += 1
     if count:
         yield positions[first:]
@@ -57,42 +55,40 @@ def plan_epoch(
     length_filter: LengthFilter,
     frame_limits: Mapping[str, float],
     start: Cursor,
-) -> Iterator[Planned]:
-    """The batches from `start` on."""
+) -> Iterator[tuple[Indices, Mark]]:
+    """The positions of each batch: from `start` on if batches keep the epoch's order, else of all."""
     kept = length_filter.positions(lengths, len(epoch))
     length_filter.report(epoch, whole_epoch=True)
     if batching.keeps_order:
         kept = kept[np.searchsorted(kept, start.position) :]
     if buckets := batching.buckets:
         filled = buckets.groups(map(int, kept), lengths[buckets.length_key].item, epoch)
-        groups = ((np.array(positions), mark) for positions, mark in filled)
+        groups = ((np.array(positions), last) for positions, last in filled)
     else:
-        greedy = plan_batches(kept, lengths, frame_limits, seq_count_limit(batching.max_seqs))
+        greedy = plan_batches(kept, lengths, frame_limits, batching)
         groups = ((positions, int(positions[-1])) for positions in greedy)
-    if batching.keeps_order:
-        return (Planned(positions, last, Cursor(last + 1)) for positions, last in groups)
-    rest = resumed(groups, batching.shuffle_buffer, epoch, start)
-    return (Planned(positions, mark, Cursor(mark, batches=done)) for positions, mark, done in rest)
+    return ((positions, (last, 0, epoch.complete_frac(last))) for positions, last in groups)
 
 
 def read_plan(
-    epoch: IndexedEpoch, plan: Iterator[Planned], keys: Collection[str], threads: int
+    epoch: IndexedEpoch, plan: Iterator[Turn[Indices]], keys: Collection[str], threads: int
 ) -> Generator[Batch, None, None]:
-    def read(planned: Planned) -> tuple[Batch | None, list[BadSequenceError]]:
-        errors: list[BadSequenceError] = []
+    def read(turn: Turn[Indices]) -> tuple[Batch, list[BadSequenceError]]:
+        batch, errors = Batch([], {}, {}), list[BadSequenceError]()
         try:
-            batch = epoch.read_padded(planned.positions, keys)
+            if turn.rows is not None:
+                batch = epoch.read_padded(turn.rows, keys)
+                batch.positions = turn.rows
         except BadSequenceError:
-            readable, errors = epoch.read_tolerantly(planned.positions)
-            if not readable:
-                return None, errors
-            batch = pad([seq for _, seq in readable], keys)
-        batch.end, batch.complete_frac = planned.end, epoch.complete_frac(planned.mark)
+            readable, errors = epoch.read_tolerantly(np.asarray(turn.rows))
+            if readable:
+                batch = pad([seq for _, seq in readable], keys)
+                batch.positions = np.array([position for position, _ in readable], np.int64)
+        batch.end, batch.complete_frac = turn.end, turn.complete_frac
         return batch, errors
 
     budget = SkipBudget(epoch)
     with closing(epoch.read_ahead(read, plan, threads)) as results:
         for batch, errors in results:
             budget.spend(errors)
-            if batch is not None:
-                yield batch
+            yield batch

@@ -3,106 +3,130 @@
 import math
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import TypeAlias
 
-from returnn_core._batching.batch import Batch, Cursor, pad
+import numpy as np
+
 from returnn_core._batching.length_filter import LengthFilter
-from returnn_core._batching.limits import check_limit, per_key
-from returnn_core._batching.regrouping import resumed
+from returnn_core._batching.limits import check_limit, per_key, seq_count_limit
+from returnn_core._batching.rounds import Mark, Turn, turns
 from returnn_core._batching.rules import Batching
 from returnn_core._callbacks import forward_compatible_kwargs
+from returnn_core._data.batch import Batch, Cursor, pad
 from returnn_core._data.epoch import Epoch
-from returnn_core._data.source import Seq
+from returnn_core._data.source import EpochContext, Seq
 from returnn_core._errors import UserError
 from returnn_core._logs import log
 
-
-class _Piece(NamedTuple):
-    """A sequence, or one chunk of it."""
-
-    seq: Seq
-    position: int
-    next_chunk: int  # 0 after the sequence's last piece.
-
-    @property
-    def end(self) -> Cursor:
-        return Cursor(self.position + (not self.next_chunk), self.next_chunk)
-
-
-def seq_count_limit(max_seqs: Any) -> float:
-    return math.inf if max_seqs in (None, -1) else float(max_seqs)
+# A sequence or a chunk of it: its position, its data, which chunk it is, and of how many. A plain tuple is fastest.
+_Piece: TypeAlias = tuple[int, Seq, int, int]
 
 
 class StreamedBatches:
     def __init__(self, epoch: Epoch, batching: Batching, timed_keys: Collection[str], keys: Collection[str]) -> None:
         self._epoch, self._batching, self._timed_keys, self._keys = epoch, batching, timed_keys, keys
 
-    def batches(self, start: Cursor, threads: int) -> Generator[Batch, None, None]:
+    def batches(
+        self, start: Cursor, threads: int, share: tuple[int, int], in_step: bool
+    ) -> Generator[Batch, None, None]:
         epoch, batching = self._epoch, self._batching
         first = start if batching.keeps_order else Cursor()
         with closing(epoch.numbered(first.position, threads)) as numbered:
             pieces = self._pieces(numbered, first)
             if buckets := batching.buckets:
-                groups = buckets.groups(pieces, lambda piece: len(piece.seq.data[buckets.length_key]), epoch)
+                groups = buckets.groups(pieces, lambda piece: len(piece[1].data[buckets.length_key]), epoch)
+            elif batching.grouping:
+                groups = ((group, group[-1]) for group in batching.grouping(pieces, epoch))
             else:
                 groups = self._greedy(pieces)
-            if batching.keeps_order:
-                yield from (self._finish(group, last, last.end) for group, last in groups)
-            else:
-                for group, mark, done in resumed(groups, batching.shuffle_buffer, epoch, start):
-                    yield self._finish(group, mark, Cursor(mark.position, batches=done))
+            marked = ((group, self._mark(*last)) for group, last in groups)
+            yield from map(self._padded, turns(marked, epoch, batching, start, share, in_step))
 
     def _greedy(self, pieces: Iterator[_Piece]) -> Iterator[tuple[list[_Piece], _Piece]]:
         varying = callable(self._batching.batch_size) or callable(self._batching.max_seqs)
         open_batch: list[_Piece] = []
-        longest: dict[str, int] = {}
-        limits = None
+        frame_limits: dict[str, float] = {}
+        longest = dict.fromkeys(self._timed_keys, 0)
+        sum_limits = per_key(self._batching.packed_batch_size, self._timed_keys)
+        sums = dict.fromkeys(sum_limits, 0)
+        max_seqs = math.inf
         for piece in pieces:
-            if varying or limits is None:
-                limits = self._limits(piece)
-            frame_limits, max_seqs = limits
-            own = {key: len(piece.seq.data[key]) for key in self._timed_keys}
-            longest = {key: max(length, longest.get(key, 0)) for key, length in own.items()}
+            data = piece[1].data
+            if varying or not open_batch:
+                frame_limits, max_seqs = self._limits(piece[0], piece[1])
             count = len(open_batch) + 1
-            if open_batch and (count > max_seqs or any(count * longest[k] > n for k, n in frame_limits.items())):
+            is_full = count > max_seqs
+            for key in longest:
+                length = len(data[key])
+                if length > longest[key]:
+                    longest[key] = length
+                if count * longest[key] > frame_limits.get(key, math.inf):
+                    is_full = True
+            for key, limit in sum_limits.items():
+                sums[key] += len(data[key])
+                is_full |= sums[key] > limit
+            if is_full and open_batch:
                 yield open_batch, open_batch[-1]
-                open_batch, longest = [], own
+                open_batch = []
+                longest = {key: len(data[key]) for key in longest}
+                sums = {key: len(data[key]) for key in sums}
             open_batch.append(piece)
         if open_batch:
             yield open_batch, open_batch[-1]
 
     def _pieces(self, numbered: Iterator[tuple[int, Seq]], start: Cursor) -> Iterator[_Piece]:
-        length_filter, chunking = LengthFilter(self._batching, self._timed_keys), self._batching.chunking
+        epoch, chunking = self._epoch, self._batching.chunking
+        length_filter = LengthFilter(self._batching, self._timed_keys)
         chunked = too_short = 0
         for position, seq in numbered:
-            if not length_filter.keeps(seq):
+            if length_filter.keys and not length_filter.keeps(seq):
                 continue
-            chunks = chunking.split(seq, self._timed_keys) if chunking else [seq]
-            chunked, too_short = chunked + 1, too_short + (not chunks)
+            if chunking is None:
+                yield position, seq, 0, 1
+                continue
+            chunks = chunking.split(seq, self._timed_keys, self._chunk_shift(seq))
+            chunked += 1
+            too_short += not chunks
+            done = (epoch.done_chunks or {}).get(position, ())
             for number in range(start.chunk if position == start.position else 0, len(chunks)):
-                yield _Piece(chunks[number], position, (number + 1) % len(chunks))
-        length_filter.report(self._epoch, whole_epoch=start == Cursor())
-        if too_short and too_short == chunked and start == Cursor():
+                if number not in done:
+                    yield position, chunks[number], number, len(chunks)
+        length_filter.report(epoch, whole_epoch=start == Cursor())
+        if too_short and too_short == chunked and start == Cursor() and epoch.done_chunks is None:
             raise UserError(f"None of the {chunked} sequences gives a chunk. Lower min_chunk_size.")
         if too_short:
-            log.info("%s: dropped %d sequences that are too short for a chunk.", self._epoch.place, too_short)
+            log.info("%s: dropped %d sequences that are too short for a chunk.", epoch.place, too_short)
 
-    def _limits(self, piece: _Piece) -> tuple[dict[str, float], float]:
-        done = self._epoch.complete_frac(piece.position, piece.seq)
+    def _chunk_shift(self, seq: Seq) -> float:
+        if not self._batching.random_chunk_start:
+            return 0.0
+        number = self._epoch.number
+        context = EpochContext(number, self._epoch.dataset.options.seed(number))
+        return context.random_states([seq.tag], "chunking")[0].random_sample()
+
+    def _limits(self, position: int, seq: Seq) -> tuple[dict[str, float], float]:
+        done = self._epoch.complete_frac(position, seq)
         arguments = {
             "epoch": self._epoch.number,
             "epoch_continuous": None if done is None else self._epoch.number - 1 + done,
-            "seq_idx": piece.position,
+            "seq_idx": position,
             **forward_compatible_kwargs(),
         }
         batch_size, max_seqs = self._batching.batch_size, self._batching.max_seqs
         frames = batch_size(**arguments) if callable(batch_size) else batch_size
+        seqs = max_seqs(**arguments) if callable(max_seqs) else max_seqs
         check_limit(frames, "batch_size")
-        return per_key(frames, self._timed_keys), seq_count_limit(
-            max_seqs(**arguments) if callable(max_seqs) else max_seqs
-        )
+        return per_key(frames, self._timed_keys), seq_count_limit(seqs)
 
-    def _finish(self, pieces: list[_Piece], mark: _Piece, end: Cursor) -> Batch:
-        batch = pad([piece.seq for piece in pieces], self._keys)
-        batch.end, batch.complete_frac = end, self._epoch.complete_frac(mark.position, mark.seq)
+    def _mark(self, position: int, seq: Seq, chunk: int, chunks: int) -> Mark:
+        return position, (chunk + 1) % chunks, self._epoch.complete_frac(position, seq)
+
+    def _padded(self, turn: Turn[list[_Piece]]) -> Batch:
+        if turn.rows is None:
+            return Batch([], {}, {}, turn.end)
+        positions, seqs, chunks, counts = zip(*turn.rows, strict=True)
+        batch = pad(seqs, self._keys)
+        batch.end, batch.complete_frac, batch.positions = turn.end, turn.complete_frac, np.array(positions)
+        if self._batching.chunking:
+            batch.chunks = list(zip(chunks, counts, strict=True))
         return batch

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from returnn_core import Dataset, Seq, Stream, UserError, open_dataset
 from returnn_core._cli.arguments import command_parser, parse_with_overrides
 from returnn_core._cli.moments import Moments
-from returnn_core._config.startup import load_config
-from returnn_core._data.dataset import Dataset
-from returnn_core._data.opening import open_dataset
-from returnn_core._data.source import Seq, Stream
-from returnn_core._errors import UserError, examples, suggest
+from returnn_core._config.datasets import named_dataset
+from returnn_core._config.startup import start_config
+from returnn_core._data.opening import dataset_dict
+from returnn_core._errors import examples, suggest
 from returnn_core._files.text import require_file
 from returnn_core._logs import start_log
 from returnn_core._progress import Progress
@@ -58,15 +58,15 @@ def _open(source: str, name: str, overrides: list[tuple[str, str]]) -> Dataset:
     if not is_text:
         with open(require_file(source), "rb") as file:
             is_text = file.read(len(_HDF_MAGIC)) == _HDF_MAGIC
-    config = load_config([] if is_text else [source], overrides)
-    if callback := config.typed_value("startup_callback"):
-        callback(config=config)
-    specs = {**config.typed_dict, **(config.typed_value("eval_datasets") or {})}  # These win, as in a training.
-    if not is_text and specs.get(name) is None:
-        others = [key for key, spec in specs.items() if isinstance(spec, dict) and "class" in spec]
-        raise UserError(f"{source} has no dataset {name!r}. Name one with --dataset. {suggest(name, others)}")
-    defaults = {"seq_ordering": batching} if name == "train" and (batching := config.typed_value("batching")) else {}
-    return open_dataset(source if is_text else specs[name], name=name, defaults=defaults)
+    if is_text:
+        config = start_config([], overrides)
+        config.set(name, dataset_dict(source))
+    else:
+        config = start_config([source], overrides)
+    spec, defaults = named_dataset(config, name, "Name one with --dataset.")
+    if name != "train":  # A training sorts its evaluation sets only to save padding.
+        defaults = {}
+    return open_dataset(spec, name=name, defaults=defaults)
 
 
 def _dump(dataset: Dataset, options: argparse.Namespace) -> dict[str, Any]:

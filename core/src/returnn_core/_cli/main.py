@@ -13,7 +13,7 @@ from importlib import metadata
 
 from returnn_core._errors import UserError, suggest
 from returnn_core._logs import log_to_files, start_log
-from returnn_core._plugins.install_hints import KNOWN_OFFERS
+from returnn_core._plugins.install_hints import known_offers
 from returnn_core._plugins.registry import get_registry
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -79,7 +79,7 @@ def _dispatch(arguments: list[str]) -> int | None:
     parser.add_argument("--version", action="version", version=f"returnn-core {metadata.version('returnn-core')}")
     parser.add_argument("command", help="see below; each has its own --help")
     name = parser.parse_args(arguments[:1]).command
-    if name not in names and name not in KNOWN_OFFERS["commands"]:
+    if name not in names and name not in known_offers("commands"):
         advice = f"To run a config: returnn-core run {name}" if os.path.isfile(name) else suggest(name, names)
         parser.error(f"unknown command {name!r}. {advice}")
     status: int | None = registry.load("commands", name)(arguments[1:])

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from returnn_core import UserError
 from returnn_core._data.source import Array
-from returnn_core._errors import UserError
 from returnn_core._files.atomic import atomic_file
 
 

@@ -12,7 +12,7 @@ from string import Template
 
 from returnn_core._cli.arguments import command_parser
 from returnn_core._errors import UserError
-from returnn_core._plugins.install_hints import KNOWN_MODULES, KNOWN_OFFERS
+from returnn_core._plugins.install_hints import KNOWN_MODULES
 
 _FILES = {
     "pyproject.toml": "pyproject.toml",
@@ -52,7 +52,7 @@ def _names(folder_name: str) -> dict[str, str]:
         raise UserError(f"Cannot name a plugin {folder_name!r}. Start the name with a Latin letter, as in my-corpus.")
     package = "_".join(words)
     stem = "".join(word.capitalize() for word in words).removeprefix("ReturnnCore").removesuffix("Dataset")
-    if _is_taken(package) or not stem[:1].isalpha() or f"{stem}Dataset" in KNOWN_OFFERS["datasets"]:
+    if _is_taken(package) or not stem[:1].isalpha():
         raise UserError(f"The name {folder_name!r} is taken. Choose another, such as my-{'-'.join(words)}.")
     return {"distribution": "-".join(words), "package": package, "dataset": f"{stem}Dataset"}
 

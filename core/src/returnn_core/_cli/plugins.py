@@ -10,7 +10,7 @@ from returnn_core._plugins.registry import KINDS, Plugin, Registry, get_registry
 
 def main(arguments: list[str]) -> int:
     parser = command_parser(
-        "plugins", "List the installed plugins. The status is 1 if two of them offer the same name.", "--json"
+        "plugins", "List the installed plugins. The status is 1 if two outside plugins offer the same name.", "--json"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     options = parser.parse_args(arguments)

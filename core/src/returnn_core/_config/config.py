@@ -30,6 +30,8 @@ class Config:
         self.typed_dict.update(items or {})
         self.texts: dict[str, tuple[str, Any]] = {}
         self.files: builtins.list[str] = []
+        self.overridden: builtins.list[str] = []  # The keys that the command line or the caller of `run` has set.
+        self.is_run_from_python = False  # By `run`, whose caller gets the result, and not as a command.
 
     def __getstate__(self) -> dict[str, Any]:
         items = {key: value for key, value in self.typed_dict.items() if key != "__builtins__"}
@@ -40,6 +42,7 @@ class Config:
         self.texts, self.files = dict(state["texts"]), list(state["files"])
 
     def load_file(self, f: FilePath | TextIO) -> None:
+        """Add the keys of a file in Python, in JSON, or of `key value` lines."""
         loading.load_file(self, f)
 
     def has(self, key: str) -> builtins.bool:
@@ -67,10 +70,14 @@ class Config:
 
     def value(self, key: str, default: T, index: builtins.int | None = None, list_join_str: str = ",") -> str | T:
         """The value as a string. Lists are joined, and a stored None gives the default."""
-        if (value := self.typed_value(key)) is None:
+        value = self.typed_value(key)
+        if value is None:
             return default
-        items = value.split(",") if isinstance(value, str) and index is not None else list(map(str, self.list(key)))
-        return list_join_str.join(items) if index is None else items[index]
+        if index is None:
+            return list_join_str.join(map(str, self.list(key)))
+        if isinstance(value, str):
+            return value.split(",")[index]
+        return str(self.list(key)[index])
 
     def int(self, key: str, default: T, index: builtins.int = 0) -> builtins.int | T:
         """A stored None comes back as None, here and in `float` and `bool`."""
@@ -85,9 +92,11 @@ class Config:
     def list(self, key: str, default: Any = None) -> builtins.list[Any]:
         """Always a list: a scalar is wrapped, and text is split at commas."""
         value = self.typed_value(key)
-        if (text := self._text(key)) is not None:
+        text = self._text(key)
+        if text is not None:
             return text.split(",")
-        value = default if value is None else value
+        if value is None:
+            value = default
         if value is None:
             return []
         return list(value) if isinstance(value, list | tuple) else [value]
@@ -163,12 +172,14 @@ def get_global_config(
 
 
 def set_global_config(config: Config | None) -> None:
+    """Make `config` the one that `get_global_config` returns, in all threads."""
     global _global_config
     _global_config = config
 
 
 @contextmanager
 def global_config_ctx(config: Config | None) -> Iterator[None]:
+    """Make `config` the global one for the block."""
     previous = _global_config
     set_global_config(config)
     try:

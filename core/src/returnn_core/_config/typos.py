@@ -21,7 +21,8 @@ def misspelt_keys(config: Config) -> dict[str, str]:
         if key in known.values() or key.startswith("_") or key.isupper() or _is_code_structure(key, value):
             continue
         close = difflib.get_close_matches(key.lower(), known, cutoff=0.75)
-        if slips := [known[name] for name in close if _could_be_a_slip(key.lower(), name)]:
+        slips = [known[name] for name in close if _could_be_a_slip(key.lower(), name)]
+        if slips:
             match = min(slips, key=lambda name: (_edit_distance(key.lower(), name.lower()), config.has(name)))
             if not (config.has(match) and _means_both(config, key, match)):
                 found[key] = match
@@ -36,13 +37,20 @@ def _means_both(config: Config, key: str, known: str) -> bool:
 
 
 def _reads(file: str, key: str) -> bool:
+    for node in _nodes(file):
+        match node:
+            case ast.Name(id=name, ctx=ast.Load()) | ast.Constant(value=name) if name == key:
+                return True
+    return False
+
+
+def _nodes(file: str) -> list[ast.AST]:
+    """The syntax tree of a Python file. Other configs have none."""
     with suppress(UserError, SyntaxError), warnings.catch_warnings(action="ignore"):
         text = read_text(file)
-        for node in () if text.lstrip().startswith("{") else ast.walk(ast.parse(text)):
-            match node:
-                case ast.Name(id=name, ctx=ast.Load()) | ast.Constant(value=name) if name == key:
-                    return True
-    return False
+        if not text.lstrip().startswith("{"):
+            return list(ast.walk(ast.parse(text)))
+    return []
 
 
 def _could_be_a_slip(key: str, known: str) -> bool:

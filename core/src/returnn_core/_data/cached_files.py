@@ -68,8 +68,10 @@ def active_cache() -> Cache | None:
     chosen = get_global_config(return_empty_if_none=True).value("file_cache", None)
     if not chosen and len(names) > 1:
         raise UserError(f"Several caches are installed: {examples(names)}. Name one in the config key 'file_cache'.")
-    cache: Cache | None = get_registry().load("caches", chosen or names[0])() if chosen or names else None
-    return _SparingCache(cache) if cache is not None and is_checking() else cache
+    if not chosen and not names:
+        return None
+    cache: Cache = get_registry().load("caches", chosen or names[0])()
+    return _SparingCache(cache) if is_checking() else cache
 
 
 class _SparingCache:

@@ -1,10 +1,8 @@
 """The metadata of all sequences of a dataset, in storage order, loaded when first needed."""
 
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +13,8 @@ from returnn_core._errors import UserError, examples
 
 
 class Corpus:
+    """The tags and sort lengths of `size` sequences, in storage order. Each function is called when first needed."""
+
     def __init__(
         self, size: int, tags: Callable[[], Sequence[str]], sort_lengths: Callable[[], ArrayLike] | None = None
     ) -> None:
@@ -115,18 +115,6 @@ class Corpus:
     def _check_count(self, count: int, what: str) -> None:
         if count != len(self):
             raise ValueError(f"The dataset has {len(self)} sequences, but gave {count} {what}.")
-
-
-def loosen(corpus: Corpus, dataset: object) -> None:
-    """Let the corpus stop keeping its dataset alive. In a cycle, both would wait for a rare full garbage collection."""
-
-    def weak(load: Any) -> Any:
-        if getattr(load, "__self__", None) is not dataset:
-            return load
-        function, owner = load.__func__, weakref.proxy(dataset)
-        return lambda: function(owner)
-
-    corpus._load_tags, corpus._load_sort_lengths = weak(corpus._load_tags), weak(corpus._load_sort_lengths)
 
 
 def _hashes(tags: Sequence[str]) -> NDArray[np.int64]:

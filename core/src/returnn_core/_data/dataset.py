@@ -5,28 +5,32 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from returnn_core._data.corpus import Corpus, loosen
+from returnn_core._data.corpus import Corpus
 from returnn_core._data.epoch import Epoch
 from returnn_core._data.options import DatasetOptions
 from returnn_core._data.source import Indices, Stream
+from returnn_core._data.tuning import loosen
 from returnn_core._errors import UserError, error_context
 
 
 class Dataset(ABC):
     """What `open_dataset` returns.
 
-    Most plugins write a `Source` and get this for free. Subclass it for datasets that decide their own order, such as
-    wrappers. The constructor gets the common options first, and the class's own options as keywords.
+    Most plugins write a `Source` and get this for free. Subclass it for datasets that decide their own
+    order, such as wrappers.
+    The constructor gets the common options first, and the class's own options as keywords.
     """
 
     streams: Mapping[str, Stream]
     corpus: Corpus | None = None  # Set it if the sequences are the same in every epoch, and implement `select`.
     reopen: Callable[[], Dataset] | None = None  # Set by `open_dataset`; this is what gets pickled.
     spec: Mapping[str, Any] = {}  # Set by `open_dataset`: the dataset dict, as the rewriters left it.
+    is_member = False  # Set by `open_member`.
+    _open: ClassVar[Callable[..., Dataset]]  # `open_dataset`, whose module builds on this one.
 
     def __init__(self, options: DatasetOptions) -> None:
         self.options = options
@@ -57,6 +61,15 @@ class Dataset(ABC):
         """Whether it or a member gives each rank other data by itself, as files are with `distrib_shard_files`."""
         return any(member.divides_by_rank for member in self.members)
 
+    def can_reshard_after(self, number: int) -> bool:
+        """Whether later epochs may have another number of shards, and each sequence still comes once per pass."""
+        ends_pass = number % self.options.partition_epoch == 0
+        return ends_pass and all(member.can_reshard_after(number) for member in self.members)
+
+    def visit(self, number: int, function: Callable[[Dataset, int], Any]) -> list[Any]:
+        """`function(dataset, its epoch)` of this dataset and of all that its epoch `number` reads, also in workers."""
+        return [function(self, number), *(found for member in self.members for found in member.visit(number, function))]
+
     def epoch(
         self, number: int, *, seq_list: Sequence[str] | None = None, seq_order: Sequence[int] | Indices | None = None
     ) -> Epoch:
@@ -79,6 +92,7 @@ class Dataset(ABC):
         raise self._no_imposed_order()
 
     def select_tags(self, number: int, tags: Sequence[str]) -> Epoch:
+        """The epoch that consists of the sequences with these tags."""
         if self.corpus is None:
             raise self._no_imposed_order()
         return self.select(number, self.corpus.find(tags))
@@ -88,11 +102,12 @@ class Dataset(ABC):
         return False
 
     def open_member(self, spec: Any, name: str, defaults: Mapping[str, Any] | None = None) -> Dataset:
-        """Open a sub-dataset that inherits the seed offset and the shard, and closes with this one."""
-        from returnn_core._data.opening import open_dataset
-
-        defaults = {**self.options.inherited(), **(defaults or {})}
-        member = open_dataset(spec, name=f"{self.name}.{name}", defaults=defaults, ranks=self.options.ranks)
+        """Open a sub-dataset that inherits the seed offset, `skip_bad_seqs` and the shard, and closes with this one."""
+        options = self.options
+        defaults = {**options.inherited(), **(defaults or {})}
+        name = f"{self.name}.{name}"
+        member = Dataset._open(spec, name=name, defaults=defaults, ranks=options.ranks, settings=options.settings)
+        member.is_member = True
         self.members.append(self.resources.enter_context(member))
         return member
 

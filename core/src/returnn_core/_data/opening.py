@@ -11,39 +11,55 @@ from typing import Any
 from returnn_core._checking import also_checking
 from returnn_core._config.config import get_global_config
 from returnn_core._data.dataset import Dataset
-from returnn_core._data.options import COMMON_OPTIONS, DatasetOptions, Ranks
+from returnn_core._data.options import COMMON_OPTIONS, DatasetOptions, Ranks, Settings
 from returnn_core._data.source_dataset import SourceDataset
+from returnn_core._data.unread_options import WatchedOptions, refuse_unread_options
 from returnn_core._errors import UserError, check_options, error_context, suggest
 from returnn_core._files.tag_files import read_tag_list
 from returnn_core._plugins.registry import get_registry
 
 # Any dataset dict may spell these out at their neutral value. Other values need a class that takes the option.
 _NEUTRAL = {"window": 1, "shuffle_frames_of_nseqs": 0}
+# A source that took these would cut its data, and the core would cut it again.
+_CUTS = ("partition_epoch", "repeat_epoch", "_num_shards", "_shard_index")
 
 
 def open_dataset(
-    spec: Any, *, name: str | None = None, defaults: Mapping[str, Any] | None = None, ranks: Ranks | None = None
-) -> Dataset:
+    spec: Any, *, name: str | None = None, defaults: Mapping[str, Any] | None = None, ranks: Ranks | None = None,
+    settings: Settings | None = None,
+) -> Dataset:  # fmt: skip
     """Open a dataset from a dict with `"class"`, a string, a source, or a function that returns one of these.
 
     `defaults` are common options that hold where the dict does not set them. An open dataset is returned as it is.
+    The global config is read now and never later, or not at all if a wrapper passes its own `options.settings`.
     """
-    config = get_global_config(return_empty_if_none=True)
     given = dataset_dict(spec)
     if isinstance(given, Dataset):
         return given
-    class_name = getattr(given.get("class"), "__name__", given.get("class"))
-    name = given.get("name") or name or (class_name if isinstance(class_name, str) else "dataset")
-    defaults = {"name": name, "skip_bad_seqs": config.int("skip_bad_seqs", 0) or 0, **(defaults or {})}
-    reopen = functools.partial(open_dataset, given, defaults=defaults, name=name, ranks=ranks)
+    return open_dict(given, name, defaults or {}, ranks or Ranks(), settings or Settings.current(), watch=True)
+
+
+Dataset._open = open_dataset
+
+
+def open_dict(
+    spec: dict[str, Any], name: str | None, defaults: Mapping[str, Any], ranks: Ranks, settings: Settings, watch: bool
+) -> Dataset:
+    """With `watch`, a common option that the class ignores is refused."""
+    class_name = getattr(spec.get("class"), "__name__", spec.get("class"))
+    name = spec.get("name") or name or (class_name if isinstance(class_name, str) else "dataset")
+    defaults = {"name": name, "skip_bad_seqs": settings.skip_bad_seqs, **defaults}
+    reopen = functools.partial(open_dataset, spec, defaults=defaults, name=name, ranks=ranks, settings=settings)
     with ExitStack() as held, error_context(f"Dataset {name!r}"):
         for rewrite in get_registry().rewriters("dataset_rewriters"):
-            given = rewrite(given, held)
-        dataset = _build(given, defaults, ranks or Ranks())
+            spec = rewrite(spec, held)
+        given = {key: value for key, value in spec.items() if key in COMMON_OPTIONS and value is not None}
+        options = DatasetOptions(**{**defaults, **given}, ranks=ranks, settings=settings, given=given)
+        dataset = _build(spec, options, watch)
         # The dataset's own resources close first, while the files that rewriters hold for it are still there.
         held.enter_context(dataset.resources.pop_all())
         dataset.resources.enter_context(held.pop_all())
-    dataset.reopen, dataset.spec = reopen, given
+    dataset.reopen, dataset.spec = reopen, spec
     return dataset
 
 
@@ -78,15 +94,13 @@ def _from_text(text: str) -> Any:
         raise UserError(f"Cannot read the dataset {text!r}: {error}. Correct the Python expression.") from None
 
 
-def _build(spec: Mapping[str, Any], defaults: Mapping[str, Any], ranks: Ranks) -> Dataset:
+def _build(spec: Mapping[str, Any], options: DatasetOptions, watch: bool) -> Dataset:
     if "class" not in spec:
         names = get_registry().names("datasets")
         raise UserError(f"The dict has no 'class'. {suggest('', names)}")
     chosen = spec["class"]
     factory = get_registry().load("datasets", chosen) if isinstance(chosen, str) else chosen
-    given = {key: value for key, value in spec.items() if key in COMMON_OPTIONS and value is not None}
     own = {key: value for key, value in spec.items() if key not in COMMON_OPTIONS and key != "class"}
-    options = DatasetOptions(**{**defaults, **given}, ranks=ranks, given=given)
     if not callable(factory):
         check_options(lambda: None, own, "A dataset object", also=COMMON_OPTIONS)
         return _construct(SourceDataset, options, source=_checked_source(factory))
@@ -94,9 +108,17 @@ def _build(spec: Mapping[str, Any], defaults: Mapping[str, Any], ranks: Ranks) -
     what = chosen if isinstance(chosen, str) else getattr(chosen, "__name__", repr(chosen))
     taken = signature(factory).parameters
     own = {key: value for key, value in own.items() if key in taken or key not in _NEUTRAL or value != _NEUTRAL[key]}
+    named = {key: value for key, value in spec.items() if key in COMMON_OPTIONS and key in taken}
+    own |= named
     if isinstance(factory, type) and issubclass(factory, Dataset):
         check_options(functools.partial(factory, options), own, what, also=COMMON_OPTIONS)
+        if watch:
+            options = WatchedOptions.of(options)
+            options.claim(*named)
         return _construct(factory, options, **own)
+    for name in options.changed(*named):
+        if name in _CUTS:
+            raise UserError(f"{what} takes {name!r}, which the core applies to every source. Rename that argument.")
     check_options(factory, own, what, also=COMMON_OPTIONS)
     with also_checking(lambda: options.seq_list_filter_file and read_tag_list(options.seq_list_filter_file)):
         source = factory(**own)
@@ -108,6 +130,7 @@ def _construct(cls: type[Dataset], options: DatasetOptions, /, **own: Any) -> Da
     dataset = cls.__new__(cls)
     try:
         cls.__init__(dataset, options, **own)
+        refuse_unread_options(dataset, options)
     except BaseException:
         getattr(dataset, "resources", ExitStack()).close()
         raise

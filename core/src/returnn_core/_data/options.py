@@ -1,14 +1,15 @@
 """The options that every dataset takes."""
 
-import numbers
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
+from returnn_core._callbacks import check_callback, forward_compatible_kwargs
 from returnn_core._config.config import get_global_config
-from returnn_core._errors import UserError
+from returnn_core._data.prefetch import data_threads
+from returnn_core._errors import UserError, whole_number
 from returnn_core._files.text import FilePath
 
 _RANK_SEED_STRIDE = 16127
@@ -16,9 +17,9 @@ _SEED_OFFSET_VARIABLE = "RETURNN_RANDOM_SEED_OFFSET"
 
 # The options that make up an epoch's order, apart from sharding.
 ORDER_OPTIONS = (
-    *("seq_ordering", "partition_epoch", "repeat_epoch", "seq_list_filter_file", "unique_seq_tags"),
-    *("seq_order_seq_lens_file", "epoch_wise_filter"),
-)
+    "seq_ordering", "partition_epoch", "repeat_epoch", "seq_list_filter_file", "unique_seq_tags",
+    "seq_order_seq_lens_file", "epoch_wise_filter",
+)  # fmt: skip
 
 
 @attrs.frozen
@@ -30,13 +31,31 @@ class Ranks:
     seed_by_rank: bool = False  # Each rank reads everything, in an order of its own.
 
 
+@attrs.frozen
+class Settings:
+    """What a dataset takes from the global config and the environment when it is opened. Its members get the same."""
+
+    threads: int
+    skip_bad_seqs: int
+    seed_offset: int
+    adds_rank_to_seed: bool
+
+    @classmethod
+    def current(cls) -> "Settings":
+        config = get_global_config(return_empty_if_none=True)
+        text = os.environ.get(_SEED_OFFSET_VARIABLE, "").strip()
+        offset = config.int("dataset_random_seed_offset", 0) or 0
+        try:
+            offset = int(text or offset)
+        except ValueError:
+            raise UserError(f"The variable {_SEED_OFFSET_VARIABLE} is {text!r}. Use a whole number.") from None
+        return cls(data_threads(), config.int("skip_bad_seqs", 0) or 0, offset, adds_rank_to_seed=not text)
+
+
 def _whole_number(least: int | None = None, optional: bool = False) -> Callable[[Any, Any, Any], None]:
     def check(_options: Any, field: Any, value: Any) -> None:
-        if value is None and optional:
-            return
-        if not isinstance(value, numbers.Integral) or (least is not None and int(value) < least):
-            limit = "" if least is None else f" that is {least} or more"
-            raise UserError(f"The option {field.alias!r} is {value!r}. Use a whole number{limit}.")
+        if value is not None or not optional:
+            whole_number(value, f"The option {field.alias!r}", least)
 
     return check
 
@@ -47,6 +66,8 @@ def _one_if_unset(value: Any) -> Any:
 
 @attrs.frozen(kw_only=True)
 class DatasetOptions:
+    """The common options of a dataset dict, checked, with the defaults from its wrapper or the engine filled in."""
+
     name: str = "dataset"
     seq_ordering: str | Callable[..., str] = "default"
     partition_epoch: int = attrs.field(default=1, converter=_one_if_unset, validator=_whole_number(1))
@@ -67,10 +88,13 @@ class DatasetOptions:
     context_window: Any = None
 
     ranks: Ranks = Ranks()
+    settings: Settings = attrs.field(factory=Settings.current)
     # The options above that stood in the dataset's own dict, as opposed to defaults from a wrapper or the engine.
     given: Mapping[str, Any] = attrs.field(factory=dict)
 
     def __attrs_post_init__(self) -> None:
+        if callable(self.seq_ordering):
+            check_callback(self.seq_ordering, "seq_ordering", ["epoch"])
         if self.partition_epoch > 1 and self.repeat_epoch > 1:
             raise UserError("partition_epoch and repeat_epoch cannot both be above 1. Remove one of them.")
         if self.shard_index >= self.num_shards:
@@ -80,13 +104,15 @@ class DatasetOptions:
     def seed_offset(self) -> int:
         if self.random_seed_offset is not None:
             return self.random_seed_offset
-        if (text := os.environ.get(_SEED_OFFSET_VARIABLE, "").strip()) != "":
-            try:
-                return int(text)
-            except ValueError:
-                raise UserError(f"The variable {_SEED_OFFSET_VARIABLE} is {text!r}. Use a whole number.") from None
-        offset = get_global_config(return_empty_if_none=True).int("dataset_random_seed_offset", 0) or 0
-        return offset + _RANK_SEED_STRIDE * self.ranks.rank * self.ranks.seed_by_rank
+        if self.settings.adds_rank_to_seed and self.ranks.seed_by_rank:
+            return self.settings.seed_offset + _RANK_SEED_STRIDE * self.ranks.rank
+        return self.settings.seed_offset
+
+    def ordering(self, epoch: int) -> str:
+        """The `seq_ordering` of `epoch`."""
+        if callable(self.seq_ordering):
+            return self.seq_ordering(epoch=epoch, **forward_compatible_kwargs())
+        return self.seq_ordering
 
     def seed(self, epoch: int, hold: int = 1) -> int:
         """The seed of `epoch`. It changes once every `hold` passes over the corpus."""
@@ -98,14 +124,22 @@ class DatasetOptions:
         """The defaults that a wrapper hands to its sub-datasets."""
         return {
             "random_seed_offset": self.random_seed_offset,
+            "skip_bad_seqs": self.skip_bad_seqs,
             "_num_shards": self.num_shards,
             "_shard_index": self.shard_index,
         }
 
+    def claim(self, *names: str) -> None:
+        """Say that the class honours these options later. Opening refuses those that a class does not look at."""
+
     def changed(self, *names: str) -> list[str]:
         """Those of `names` to which the dataset's own dict gives another value than the default."""
-        fields = {field.alias: field for field in attrs.fields(DatasetOptions)}
-        return [n for n in names if n in self.given and getattr(self, fields[n].name) not in (fields[n].default, {})]
+        self.claim(*names)
+        return [name for name in names if self._is_changed(name)]
+
+    def _is_changed(self, name: str) -> bool:
+        field = attrs.fields_dict(DatasetOptions).get(name.lstrip("_"))
+        return field is not None and name in self.given and getattr(self, field.name) not in (field.default, {})
 
     def refuse(self, *names: str, remedy: str) -> None:
         """For datasets that cannot honour some of the common options."""
@@ -113,4 +147,4 @@ class DatasetOptions:
             raise UserError(f"This class does not support the option {changed[0]!r}. {remedy}")
 
 
-COMMON_OPTIONS = frozenset(str(field.alias) for field in attrs.fields(DatasetOptions)) - {"ranks", "given"}
+COMMON_OPTIONS = frozenset(str(field.alias) for field in attrs.fields(DatasetOptions)) - {"ranks", "settings", "given"}

@@ -5,11 +5,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from returnn_core._callbacks import forward_compatible_kwargs
 from returnn_core._data.corpus import Corpus
 from returnn_core._data.epoch_wise_filter import parse_epoch_wise_filter
 from returnn_core._data.modes import Mode
-from returnn_core._data.options import DatasetOptions
+from returnn_core._data.options import ORDER_OPTIONS, DatasetOptions
 from returnn_core._data.source import Array, Indices
 from returnn_core._errors import UserError, examples
 from returnn_core._files.tag_files import read_tag_lengths, read_tag_list
@@ -17,11 +16,12 @@ from returnn_core._logs import log
 
 
 class Ordering:
-    """Checks the options and reads their files at once, so that mistakes show before any training."""
+    """Applies all common options to a corpus. It reads their files at once, so that mistakes show before training."""
 
     def __init__(self, options: DatasetOptions, corpus: Corpus) -> None:
         if not len(corpus):
             raise UserError("The dataset has no sequences. Check its files and filters.")
+        options.claim(*ORDER_OPTIONS, "_num_shards")
         self._options, self._corpus = options, corpus
         if not callable(options.seq_ordering):
             Mode.parse(options.seq_ordering)
@@ -31,6 +31,7 @@ class Ordering:
         self._last_pass: tuple[tuple[Mode, int], Indices] | None = None
 
     def indices(self, epoch: int) -> Indices:
+        """The corpus indices of this epoch and this shard."""
         order = self.cut(self._full_pass(epoch), epoch)
         if self._listed is not None:
             order = order[self._listed[order]]
@@ -52,10 +53,10 @@ class Ordering:
         return np.tile(own, options.repeat_epoch)
 
     def _full_pass(self, epoch: int) -> Indices:
-        ordering = self._options.seq_ordering
-        mode = Mode.parse(ordering(epoch=epoch, **forward_compatible_kwargs()) if callable(ordering) else ordering)
+        mode = Mode.parse(self._options.ordering(epoch))
         key = (mode, self._options.seed(epoch, mode.hold))
-        if (last := self._last_pass) and last[0] == key:
+        last = self._last_pass
+        if last and last[0] == key:
             return last[1]
         order = mode.order(len(self._corpus), self._sort_lengths, key[1])
         if left_out := len(self._corpus) - len(order):

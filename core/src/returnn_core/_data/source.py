@@ -1,7 +1,8 @@
 """What a dataset plugin implements: storage that knows nothing of order, partitions, shards or batches."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeAlias
 
 import attrs
@@ -39,6 +40,13 @@ class Stream:
     def _unless_text(self) -> bool:
         return self.dtype != "string"
 
+    def difference(self, other: "Stream") -> str | None:
+        """The first attribute that keeps the two from sharing a batch, if any. Labels do not count."""
+        for field in ("dtype", "shape", "sparse", "dim", "has_time"):
+            if getattr(self, field) != getattr(other, field):
+                return field
+        return None
+
 
 @attrs.define
 class Seq:
@@ -47,6 +55,9 @@ class Seq:
     tag: str
     data: dict[str, Array]
     complete_frac: float | None = None  # How far the epoch has come. Only streams of unknown size need to set it.
+
+
+Numbered: TypeAlias = Generator[tuple[int, Seq], None, None]  # Sequences with their positions in an epoch.
 
 
 @attrs.frozen
@@ -69,6 +80,9 @@ class EpochContext:
         return [np.random.RandomState(np.random.PCG64(int.from_bytes(digest))) for digest in digests]
 
 
+current_read: ContextVar[EpochContext | None] = ContextVar("current_read", default=None)  # While a source reads.
+
+
 class Source(Protocol):
     """A corpus with random access. Its constructor's arguments are its options in a dataset dict.
 
@@ -81,6 +95,7 @@ class Source(Protocol):
     - `sort_lengths() -> Array`: what orderings sort by; may be rough. Default: the lengths of `data` or the first key.
     - `read_padded(indices, keys, epoch) -> Batch`: the same as padding what `read` gives, only faster.
     - `keep(indices) -> Indices`: a last filter on each epoch's ordered corpus indices.
+    - `fingerprint()`: a small JSON value that changes with the data, if the options do not name its files.
     - `close()`.
 
     The attribute `target_keys` is optional too. Without it, all keys but `data` count as targets.
@@ -96,3 +111,14 @@ class Source(Protocol):
 
         Raises BadSequenceError if one of them is damaged.
         """
+
+
+def count_repeats(indices: Indices) -> Indices | None:
+    """For each position, how often its index came earlier. None if no index comes twice."""
+    if not len(indices) or np.bincount(indices).max() == 1:
+        return None
+    order = np.argsort(indices, kind="stable")
+    ascending = indices[order]
+    repeats = np.empty_like(indices)
+    repeats[order] = np.arange(len(indices)) - np.searchsorted(ascending, ascending)
+    return repeats

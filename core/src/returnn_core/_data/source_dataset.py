@@ -1,38 +1,43 @@
 """Adds order, partitions, shards and filters to any source."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
-from returnn_core._batching.batch import Batch
 from returnn_core._checking import is_checking
+from returnn_core._data.batch import Batch
 from returnn_core._data.corpus import Corpus
 from returnn_core._data.dataset import Dataset
-from returnn_core._data.epoch import IndexedEpoch, count_repeats
+from returnn_core._data.epoch import IndexedEpoch
 from returnn_core._data.options import DatasetOptions
 from returnn_core._data.ordering import Ordering
-from returnn_core._data.source import Array, EpochContext, Indices, Seq, Source
-from returnn_core._errors import examples
+from returnn_core._data.source import Array, EpochContext, Indices, Seq, Source, count_repeats, current_read
+from returnn_core._errors import UserError, examples
 from returnn_core._logs import log
 from returnn_core._stages import stage
 
+R = TypeVar("R")
 # Looking for repeated tags means loading and hashing all of them, which would delay the start on a larger corpus.
 _MAX_SIZE_CHECKED_FOR_REPEATS = 1_000_000
 
 
 class SourceDataset(Dataset):
+    """What `open_dataset` makes of a `Source`, which is its attribute `source`."""
+
     corpus: Corpus
 
     def __init__(self, options: DatasetOptions, source: Source) -> None:
         super().__init__(options)
         self.source = source
-        if close := getattr(source, "close", None):
+        if close := _optional_method(source, "close"):
             self.resources.callback(close)
         self.streams = source.streams
         self.corpus = Corpus(len(source), self._tags, self._sort_lengths)
-        self._repeats_reported = options.unique_seq_tags or not hasattr(source, "tags")
+        self._keep = _optional_method(source, "keep")
+        self._repeats_reported = _optional_method(source, "tags") is None or options.unique_seq_tags
         self._ordering = Ordering(options, self.corpus)
 
     @property
@@ -41,10 +46,13 @@ class SourceDataset(Dataset):
 
     def plan(self, number: int) -> "SourceEpoch":
         indices = self._ordering.indices(number)
-        return SourceEpoch(self, number, self.source.keep(indices) if hasattr(self.source, "keep") else indices)
+        return SourceEpoch(self, number, self._keep(indices) if self._keep else indices)
 
     def select(self, number: int, indices: Indices) -> "SourceEpoch":
         return SourceEpoch(self, number, indices)
+
+    def can_reshard_after(self, number: int) -> bool:
+        return True
 
     def reorder(self, seq_ordering: str) -> bool:
         if not self.options.seq_order_seq_lens_file and not hasattr(self.source, "sort_lengths") and not self.lengths:
@@ -56,8 +64,8 @@ class SourceDataset(Dataset):
     @cached_property
     def lengths(self) -> Mapping[str, Array]:
         """The exact lengths that the source knows, in corpus order."""
-        lengths = self.source.lengths() if hasattr(self.source, "lengths") else {}
-        return {key: np.asarray(values) for key, values in lengths.items()}
+        lengths = _optional_method(self.source, "lengths") or dict
+        return {key: np.asarray(values) for key, values in lengths().items()}
 
     def report_repeated_tags(self) -> None:
         if self._repeats_reported or (len(self.corpus) > _MAX_SIZE_CHECKED_FOR_REPEATS and not is_checking()):
@@ -66,15 +74,16 @@ class SourceDataset(Dataset):
         if repeats := self.corpus.repeats:
             log.warning(
                 "Dataset %r stores %d tags more than once: %s. Set unique_seq_tags=True to get each once.",
-                *(self.name, len(repeats), examples(repeats)),
-            )
+                self.name, len(repeats), examples(repeats),
+            )  # fmt: skip
 
     def _tags(self) -> Sequence[str]:
-        return self.source.tags() if hasattr(self.source, "tags") else self._scan[0]
+        tags = _optional_method(self.source, "tags")
+        return tags() if tags else self._scan[0]
 
     def _sort_lengths(self) -> Array:
-        if hasattr(self.source, "sort_lengths"):
-            return np.asarray(self.source.sort_lengths())
+        if sort_lengths := _optional_method(self.source, "sort_lengths"):
+            return np.asarray(sort_lengths())
         return self.lengths[self._sort_key] if self._sort_key in self.lengths else self._scan[1]
 
     @property
@@ -94,6 +103,16 @@ class SourceDataset(Dataset):
         return tags, lengths
 
 
+def _optional_method(source: object, name: str) -> Callable[..., Any] | None:
+    method = getattr(source, name, None)
+    if method is not None and not callable(method):
+        raise UserError(
+            f"{type(source).__name__} has the attribute {name!r}, which is the name of an optional method of sources. "
+            "Rename the attribute, or make it that method."
+        )
+    return method
+
+
 class SourceEpoch(IndexedEpoch):
     dataset: SourceDataset
     indices: Indices
@@ -105,20 +124,23 @@ class SourceEpoch(IndexedEpoch):
         self._repeats = count_repeats(indices)
 
     def read(self, positions: Indices) -> list[Seq]:
-        with stage("read"):
-            return self.dataset.source.read(self.indices[positions], self._begin_read(positions))
+        return self._call(self.dataset.source.read, positions)
 
     def lengths(self) -> Mapping[str, Array]:
         return {key: lengths[self.indices] for key, lengths in self.dataset.lengths.items()}
 
     def read_padded(self, positions: Indices, keys: Collection[str]) -> Batch:
-        source = self.dataset.source
-        if not hasattr(source, "read_padded"):
+        read_padded: Callable[..., Batch] | None = _optional_method(self.dataset.source, "read_padded")
+        if read_padded is None:
             return super().read_padded(positions, keys)
-        with stage("read"):
-            batch: Batch = source.read_padded(self.indices[positions], keys, self._begin_read(positions))
-        return batch
+        return self._call(read_padded, positions, keys)
 
-    def _begin_read(self, positions: Indices) -> EpochContext:
-        self.dataset.report_repeated_tags()
-        return EpochContext(self.number, self._seed, None if self._repeats is None else self._repeats[positions])
+    def _call(self, read: Callable[..., R], positions: Indices, *arguments: Any) -> R:
+        context = EpochContext(self.number, self._seed, None if self._repeats is None else self._repeats[positions])
+        token = current_read.set(context)
+        try:
+            with stage("read"):
+                self.dataset.report_repeated_tags()
+                return read(self.indices[positions], *arguments, context)
+        finally:
+            current_read.reset(token)

@@ -26,6 +26,7 @@ _FLOAT = re.compile(r"[-+]?(?:[0-9_]*\.[0-9_]*(?:[eE][-+]?[0-9_]+)?|[0-9_]+[eE][
 
 
 def read_literal(path: FilePath, max_bytes: int = MAX_FILE_BYTES) -> Any:
+    """The Python literal in a text file, as `parse_literal` gives it."""
     return parse_literal(read_text(path, max_bytes), os.fspath(path))
 
 
@@ -131,7 +132,8 @@ class _Parser:
 
     def scalar(self) -> Any:
         token = self.token
-        if call := token.endswith("float") and _FLOAT_CALL.match(self.text, self.match.start("word")):
+        call = token.endswith("float") and _FLOAT_CALL.match(self.text, self.match.start("word"))
+        if call:
             self.matches = _TOKEN.finditer(self.text, call.end())
             self.advance()
             return -float(call[3]) if call[1] else float(call[3])

@@ -27,6 +27,7 @@ def is_pickle(path: FilePath) -> bool:
 
 
 def read_pickle(path: FilePath, max_bytes: int = MAX_FILE_BYTES) -> Any:
+    """The content of a pickle that holds only built-in containers and scalars. Nothing in it is executed."""
     content = read_bytes(path, max_bytes)
     try:
         return _DataUnpickler(io.BytesIO(content), encoding="utf-8").load()

@@ -17,7 +17,8 @@ def read_tag_list(path: FilePath) -> list[str]:
             raise UserError(f"{os.fspath(path)} does not hold a list of strings. Pickle a plain list of tags.")
     else:
         # Joining files with `cat` leaves byte order marks at the starts of inner lines.
-        tags = [tag for line in read_text(path).split("\n") if (tag := line.strip(" \t\xa0\ufeff"))]
+        lines = [line.strip(" \t\xa0\ufeff") for line in read_text(path).split("\n")]
+        tags = [line for line in lines if line]
     if not tags:
         raise UserError(f"{os.fspath(path)} lists no tags. Fill it, or remove the option that names it.")
     return list(tags)

@@ -12,12 +12,13 @@ import pluggy
 from returnn_core import hookspecs
 from returnn_core._errors import UserError, suggest
 from returnn_core._logs import log
-from returnn_core._plugins.install_hints import KNOWN_OFFERS, install_hint
+from returnn_core._plugins.install_hints import OUR_DISTRIBUTIONS, install_hint, known_offers
 
 # What each `offer_<kind>` hook offers, in the singular, for messages.
 KINDS = {
     "datasets": "dataset class",
     "vocabularies": "vocabulary class",
+    "text_processors": "text processor",
     "caches": "cache",
     "config_rewriters": "config rewriter",
     "dataset_rewriters": "dataset rewriter",
@@ -38,8 +39,8 @@ class Plugin:
 
 
 def _load_plugin(entry_point: metadata.EntryPoint) -> Plugin:
-    """Each plugin gets a manager of its own, so that every offer and every fault has a known owner."""
-    name, version = (entry_point.dist.name, entry_point.dist.version) if entry_point.dist else (entry_point.name, "")
+    name = getattr(entry_point.dist, "name", entry_point.name)
+    version = getattr(entry_point.dist, "version", "")
     manager = pluggy.PluginManager(hookspecs.PROJECT)
     manager.add_hookspecs(hookspecs)
     try:
@@ -55,8 +56,11 @@ def _load_plugin(entry_point: metadata.EntryPoint) -> Plugin:
 
 
 class Registry:
+    """What the installed plugins offer. A kind is the end of a hook's name, such as "datasets"."""
+
     def __init__(self, entry_points: Iterable[metadata.EntryPoint]) -> None:
         self.plugins = sorted(map(_load_plugin, entry_points), key=lambda plugin: plugin.distribution)
+        self._announced: set[tuple[str, str]] = set()
 
     def names(self, kind: str) -> list[str]:
         """The names on offer from the hook `offer_<kind>`."""
@@ -69,7 +73,9 @@ class Registry:
     def load(self, kind: str, name: str, part: str | None = None) -> Any:
         """Import what is offered as `name`, or the entry `part` of an offer that is a mapping."""
         owner = self._owner(kind, name)
-        offer = owner.offers[kind][name] if part is None else owner.offers[kind][name][part]
+        offer = owner.offers[kind][name]
+        if part is not None:
+            offer = offer[part]
         try:
             return pkgutil.resolve_name(getattr(offer, "reference", offer))
         except (ImportError, AttributeError, OSError, ValueError) as error:
@@ -92,15 +98,23 @@ class Registry:
 
     def _owner(self, kind: str, name: str) -> Plugin:
         owners = [plugin for plugin in self.plugins if name in plugin.offers.get(kind, ())]
+        outside = [plugin for plugin in owners if plugin.distribution not in OUR_DISTRIBUTIONS]
+        if len(outside) == 1 and len(owners) > 1:
+            # So that a name which a later release adds breaks nobody's set-up.
+            if (kind, name) not in self._announced:
+                self._announced.add((kind, name))
+                message = "Using the %s %r of %s in place of returnn-core's own."
+                log.warning(message, KINDS[kind], name, outside[0].distribution)
+            return outside[0]
         if len(owners) > 1:
-            both = " and ".join(plugin.distribution for plugin in owners)
+            both = " and ".join(plugin.distribution for plugin in outside or owners)
             raise UserError(f"The {KINDS[kind]} {name!r} is offered by {both}. Uninstall all but one of them.")
         if not owners:
             raise UserError(self._explain_missing(kind, name))
         return owners[0]
 
     def _explain_missing(self, kind: str, name: str) -> str:
-        known = KNOWN_OFFERS.get(kind, {})
+        known = known_offers(kind)
         broken = "".join(f" The plugin {p.distribution} is broken ({p.failure})." for p in self.plugins if p.failure)
         if name in known:
             return f"The {KINDS[kind]} {name!r} needs {install_hint(known[name])}{broken}"
@@ -110,4 +124,5 @@ class Registry:
 
 @functools.cache
 def get_registry() -> Registry:
+    """The registry of this process. The plugins are found on the first call."""
     return Registry(metadata.entry_points(group=hookspecs.PROJECT))

@@ -12,7 +12,7 @@ import numpy as np
 
 from returnn_core._errors import UserError
 from returnn_core._tensor import raw
-from returnn_core._tensor.run_context import current_run_context
+from returnn_core._tensor.run_context import current_run_context, default_device
 
 if TYPE_CHECKING:
     from returnn_core._tensor.dim_algebra import Derivation
@@ -141,13 +141,16 @@ class Dim:
     def get_mask(
         self, *, dim_order: Sequence[Dim] | None = None, device: str | None = None, length: int | None = None
     ) -> Tensor:
-        """True at valid positions. `length` is for an axis that is padded beyond the largest size."""
+        """True at valid positions, by default on the step's device. `length` is for padding beyond the largest size."""
         sizes = self.get_size_tensor()
-        key = (device, self.get_dim_value() if length is None else length)
-        memo = self._memo_for(sizes.raw_tensor)
-        if key not in memo:  # Every layer of a model asks for the same mask.
+        if device is None and default_device() != "cpu":
+            device = default_device()
+        length = self.get_dim_value() if length is None else length
+        # Every layer of a model asks for the same mask. While a graph is traced, the length is no int.
+        memo, key = self._memo_for(sizes.raw_tensor), (str(device), length if isinstance(length, int) else object())
+        if key not in memo:
             on_device = sizes.raw_tensor if device is None else raw.to_device(sizes.raw_tensor, device)
-            memo[key] = raw.is_below(on_device, key[1])
+            memo[key] = raw.is_below(on_device, length)
         mask = sizes.wrap(memo[key], (*sizes.dims, self))
         if dim_order is None:
             return mask
@@ -183,6 +186,8 @@ class Dim:
         match_priority: int | None = None,
     ) -> Dim:
         """Another object for the same axis, or with `same_as_self=False` a new axis with the present sizes."""
+        if same_as_self and not description and not kind and match_priority == self.get_same_base().match_priority:
+            return self.get_same_base()
         priority = self.match_priority if match_priority is None else match_priority
         duplicate = Dim(self.dimension, name=description or self.name, kind=kind or self.kind, match_priority=priority)
         duplicate.capacity, duplicate.vocab = self.capacity, self.vocab
@@ -230,7 +235,10 @@ class Dim:
         return _algebra.add(other, self)
 
     def __sub__(self, other: Dim | int) -> Dim:
-        return _algebra.subtract(self, other, left=False)
+        return self + -other
+
+    def __neg__(self) -> Dim:
+        return -1 * self
 
     def __mul__(self, other: Dim | int) -> Dim:
         return _algebra.multiply(self, other)
@@ -247,7 +255,7 @@ class Dim:
     sub_right, div_right = __sub__, __truediv__
 
     def sub_left(self, other: Dim | int) -> Dim:
-        return _algebra.subtract(self, other, left=True)
+        return -other + self
 
     def div_left(self, other: Dim | int) -> Dim:
         return _algebra.divide("truediv_left", self, other)
@@ -268,8 +276,10 @@ class Dim:
         return {key: value for key, value in vars(self).items() if key not in ("_memo", "_step")}
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if self is batch_dim or self is single_step_dim:
-            return "batch_dim" if self is batch_dim else "single_step_dim"
+        # Not by the name of the class, which the `returnn` alias changes.
+        for key, known in _PICKLED.items():
+            if known is self or known is type(self):
+                return _unpickle, (key,), None if known is self else self.__getstate__()
         return super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
@@ -327,6 +337,12 @@ class _Loan(_Alias):
 
 batch_dim = Dim(None, name="batch", kind=DimKind.Batch)
 single_step_dim = Dim(1, name="single-step", kind=DimKind.Spatial)
+_PICKLED: dict[str, Any] = {"batch": batch_dim, "step": single_step_dim, "plain": Dim, "alias": _Alias, "loan": _Loan}
+
+
+def _unpickle(key: str) -> Any:
+    return _PICKLED[key] if isinstance(_PICKLED[key], Dim) else object.__new__(_PICKLED[key])
+
 
 # Last, as both modules build on Dim.
 from returnn_core._tensor import dim_algebra as _algebra  # noqa: E402

@@ -26,16 +26,15 @@ def _ceildiv(a: Any, b: Any) -> Any:
     return -(-a // b)
 
 
+# The names are RETURNN's, since they enter job hashes.
 _OPERATIONS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "add": ("{}+{}", operator.add),
-    "sub": ("{}-{}", operator.sub),
-    "sub_left": ("-{1}+{0}", operator.sub),
     "mul": ("{}*{}", operator.mul),
     "floordiv": ("{}//{}", operator.floordiv),
     "truediv": ("{}/{}", operator.floordiv),
-    "truediv_left": ("{}/l{}", operator.floordiv),
-    "ceildiv": ("ceil({}/{})", _ceildiv),
-    "ceildiv_left": ("ceil({}/l{})", _ceildiv),
+    "truediv_left": ("{} /l {}", operator.floordiv),
+    "ceildiv": ("⌈{}/{}⌉", _ceildiv),
+    "ceildiv_left": ("⌈{} /l {}⌉", _ceildiv),
 }
 _LONGEST_NAME = 60
 
@@ -65,7 +64,9 @@ class _Derived(Dim):
         known = self._computed
         if not (known and all(map(operator.is_, known[0], arrays)) and known[1] == _revisions(arrays)):
             result = _OPERATIONS[self.derived_from_op.kind][1](*sizes)
-            result.raw_tensor, result.sparse_dim = result.raw_tensor.clip(0), None
+            result.sparse_dim = None
+            if self.derived_from_op.kind == "add":
+                result.raw_tensor = result.raw_tensor.clip(0)
             known = self._computed = (arrays, _revisions(arrays), result)
         return known[2]
 
@@ -102,15 +103,20 @@ def _as_dim(value: Dim | int) -> Dim:
     return dim
 
 
+_ONE = _as_dim(1)
+
+
 def _derive(kind: str, a: Dim, b: Dim) -> Dim:
+    if kind in ("sub", "sub_left"):  # As in pickles of version 0.1.
+        return a - b if kind == "sub" else a.sub_left(b)
     dim = _alive.get((kind, id(a), id(b)))
     if dim is not None:
         return dim
     pattern, operation = _OPERATIONS[kind]
     size = None if a.dimension is None or b.dimension is None else operation(a.dimension, b.dimension)
-    name = pattern.format(*(f"({d.name})" if d.derived_from_op and _number(d) is None else d.name for d in (a, b)))
-    is_feature = all(d.kind is DimKind.Feature or _number(d) is not None for d in (a, b))
-    dim_kind = DimKind.Feature if is_feature else DimKind.Spatial
+    has_sign = [_number(d) is None and any(sign in (d.name or "") for sign in "+-/ ") for d in (a, b)]
+    name = pattern.format(*(f"({d.name})" if has else d.name for d, has in zip((a, b), has_sign, strict=True)))
+    dim_kind = DimKind.Feature if DimKind.Feature in (a.kind, b.kind) else DimKind.Spatial
     dim = _alive[kind, id(a), id(b)] = _Derived(Derivation(kind, [a, b]), size, name[-_LONGEST_NAME:], dim_kind)
     return dim
 
@@ -125,65 +131,63 @@ def _inputs(dim: Dim, kind: str) -> list[Dim]:
 
 
 def add(first: Dim | int, second: Dim | int) -> Dim:
+    """Neighbouring terms are gathered, so that growing by one frame per step builds no long chain."""
     a, b = _as_dim(first), _as_dim(second)
     left, right = _number(a), _number(b)
     if left == 0 or right == 0:
         return b if left == 0 else a
-    if left is not None and right is not None:
+    if left and right:
         return _as_dim(left + right)
-    if (multiples := _as_multiples(a, b)) is not None:
-        return multiply(multiples[0] + multiples[1], multiples[2])
-    # Numbers are gathered, so that growing by one frame per step builds no long chain.
-    if right and (inner := _inputs(a, "add")) and _can_gather(_number(inner[1]), right):
-        return add(inner[0], add(inner[1], b))
-    if left and (inner := _inputs(b, "add")) and _can_gather(_number(inner[0]), left):
-        return add(add(a, inner[0]), inner[1])
-    if (inner := _inputs(a, "sub")) and inner[1] is b:
-        return inner[0]
+    (m, own), (n, other) = _as_multiple(a), _as_multiple(b)
+    if own is other:
+        return multiply(m + n, own) if m + n else _as_dim(0)
+    if _gathers(a, b, end=1):
+        head, tail = _inputs(a, "add")
+        return add(head, add(tail, b))
+    if _gathers(b, a, end=0):
+        head, tail = _inputs(b, "add")
+        return add(add(a, head), tail)
     return _derive("add", a, b)
 
 
-def _as_multiples(a: Dim, b: Dim) -> tuple[int, int, Dim] | None:
-    """m, n and d, if `a` is m * d and `b` is n * d."""
-    if _number(a) is not None or _number(b) is not None:
-        return None
-    (m, own), (n, other) = (
-        (count, factors[1:]) if (count := _number(factors[0])) else (1, factors) for factors in map(_factors, (a, b))
-    )
-    return (m, n, _product(own)) if own == other else None
+def _as_multiple(dim: Dim) -> tuple[int, Dim]:
+    """n and d, so that the dim is n * d."""
+    first, *others = _factors(dim)
+    count = _number(first)
+    return (1, dim) if count is None else (count, _product(others) if others else _ONE)
 
 
-def _can_gather(earlier: int | None, later: int) -> bool:
-    """Sizes stop at zero, so that (T - 2) + 1 is not T - 1."""
-    return earlier is not None and (earlier > 0 or later < 0 or earlier == -later)
+def _gathers(total: Dim, new: Dim, end: int) -> bool:
+    """Whether `new` joins the term at that end of the sum. Sizes stop at zero, so (T - 2) + 1 is not T - 1."""
+    added, unit = _as_multiple(new)
+    term = total
+    while inputs := _inputs(term, "add"):
+        term = inputs[end]
+        count, own = _as_multiple(term)
+        if own is unit:
+            only_shrinks = added < 0 and term is _inputs(total, "add")[end]
+            return count + added == 0 or only_shrinks or (count + added > 0 and not _subtracts(total))
+    return False
 
 
-def subtract(whole: Dim, part: Dim | int, *, left: bool) -> Dim:
-    a, b = _as_dim(whole), _as_dim(part)
-    if number := _number(b):
-        return add(-number, a) if left else add(a, -number)
-    if number == 0:
-        return a
-    if (inner := _inputs(a, "add")) and inner[0 if left else 1] is b:
-        return inner[1 if left else 0]
-    if (multiples := _as_multiples(a, b)) is not None and multiples[0] > multiples[1]:
-        return multiply(multiples[0] - multiples[1], multiples[2])
-    return _derive("sub_left" if left else "sub", a, b)
+def _subtracts(dim: Dim) -> bool:
+    return _as_multiple(dim)[0] < 0 or any(map(_subtracts, _inputs(dim, "add")))
 
 
 def _factors(dim: Dim) -> list[Dim]:
     inner = _inputs(dim, "mul")
-    return [*_factors(inner[0]), inner[1]] if inner else [dim]
+    return [*_factors(inner[0]), *_factors(inner[1])] if inner else [dim]
 
 
 def _product(factors: list[Dim]) -> Dim:
     merged: list[Dim] = []
     for factor in factors:
         if merged and (earlier := _number(merged[-1])) is not None and (later := _number(factor)) is not None:
-            merged[-1] = _as_dim(earlier * later)
-        elif _number(factor) != 1:
+            merged.pop()
+            factor = _as_dim(earlier * later)
+        if _number(factor) != 1:
             merged.append(factor)
-    return reduce(lambda a, b: _derive("mul", a, b), merged) if merged else _as_dim(1)
+    return reduce(lambda a, b: _derive("mul", b, a), reversed(merged)) if merged else _ONE
 
 
 def multiply(first: Dim | int, second: Dim | int) -> Dim:
@@ -195,6 +199,8 @@ def divide(kind: str, whole: Dim, part: Dim | int) -> Dim:
     divisor = _number(b)
     if divisor == 1:
         return a
+    if divisor == 0:
+        raise UserError(f"{a} cannot be divided by 0.")
     step = -1 if kind.endswith("_left") else 1  # The side to remove from comes last.
     factors, removed = _factors(a)[::step], _factors(b)[::step]
     if factors[-len(removed) :] == removed:

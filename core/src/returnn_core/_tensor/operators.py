@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from returnn_core._errors import UserError
 from returnn_core._tensor import raw
-from returnn_core._tensor.axes import align
+from returnn_core._tensor.axes import is_same_order, union_of_dims
 
 if TYPE_CHECKING:
     from returnn_core._tensor.dim import Dim
@@ -31,13 +31,13 @@ def binary(operation: Operation, *, compares: bool = False) -> Callable[[Tensor,
             right = b
         elif hasattr(b, "raw_tensor"):
             right = b.raw_tensor
-            if dims != b.dims:
+            if not is_same_order(dims, b.dims):
                 left, right, dims = _broadcast(a, b)
             if type(left) is not type(right):
                 left, right = _in_one_library(left, right)
             feature_dim = feature_dim or b.feature_dim
             if sparse_dim or b.sparse_dim:
-                sparse_dim = (sparse_dim or b.sparse_dim) if "int" in a.dtype and "int" in b.dtype else None
+                sparse_dim = _classes_of_result(a, b)
         else:
             right = _scalar(b, a)
         try:
@@ -68,13 +68,20 @@ def equality(operation: Operation) -> Callable[[Tensor, Any], Any]:
 
 
 def _broadcast(a: Tensor, b: Tensor) -> tuple[Any, Any, tuple[Dim, ...]]:
-    if not b.dims or a.dims[-len(b.dims) :] == b.dims:  # Trailing axes broadcast by themselves.
+    # Trailing axes broadcast by themselves. Only a CPU tensor without axes may join one on a GPU.
+    if not b.dims or is_same_order(a.dims[-len(b.dims) :], b.dims):
         return a.raw_tensor, b.raw_tensor, a.dims
-    dims = a.dims + tuple(dim for dim in b.dims if dim not in a.dims)
-    if len(b.dims) > len(a.dims) and len(b.dims) >= len(dims):
-        return align(a.raw_tensor, a.dims, b.dims), b.raw_tensor, b.dims
-    left = a.raw_tensor if len(dims) == len(a.dims) else align(a.raw_tensor, a.dims, dims)
-    return left, align(b.raw_tensor, b.dims, dims), dims
+    if not a.dims:
+        return a.raw_tensor, b.raw_tensor, b.dims
+    dims = union_of_dims(a.dims, b.dims)
+    if len(dims) == len(b.dims) > len(a.dims):
+        dims = b.dims
+    return a.copy_compatible_to_dims_raw(dims), b.copy_compatible_to_dims_raw(dims), dims
+
+
+def _classes_of_result(a: Tensor, b: Tensor) -> Dim | None:
+    are_unrelated = a.sparse and b.sparse and a.sparse_dim != b.sparse_dim and a.dims != b.dims
+    return a.sparse_dim or b.sparse_dim if "int" in a.dtype and "int" in b.dtype and not are_unrelated else None
 
 
 def _in_one_library(left: Any, right: Any) -> tuple[Any, Any]:

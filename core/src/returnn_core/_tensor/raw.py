@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 NUMPY_TYPES = (np.ndarray, np.generic)
+_LARGEST_HALF = 65504
 
 
 def is_numpy(array: Any) -> bool:
@@ -35,7 +36,11 @@ def transpose(array: Any, axes: Sequence[int]) -> Any:
 
 
 def to_device(array: Any, device: Any) -> Any:
-    return sys.modules["torch"].as_tensor(array, device=device) if "torch" in sys.modules else array
+    """The array as a torch tensor on that device. The host does not wait for a copy to a GPU."""
+    if "torch" not in sys.modules:
+        return array
+    tensor = sys.modules["torch"].as_tensor(array)
+    return tensor.to(device, non_blocking=tensor.is_cpu and str(device).startswith("cuda"))
 
 
 def like(array: Any, other: Any) -> Any:
@@ -54,11 +59,17 @@ def is_below(sizes: Any, length: int) -> Any:
     return sys.modules["torch"].arange(length, device=sizes.device) < sizes[..., None]
 
 
+def broadcast_to(array: Any, shape: Sequence[int]) -> Any:
+    return np.broadcast_to(array, shape) if is_numpy(array) else array.expand(shape)
+
+
 def where(condition: Any, array: Any, other: Any) -> Any:
     if is_numpy(array):
         return np.where(condition, array, np.asarray(other, array.dtype))
-    if isinstance(other, int | float) and not array.is_floating_point():  # A float too large becomes infinite below.
+    if isinstance(other, int | float) and not array.is_floating_point():
         return array.masked_fill(~condition, other)
+    if isinstance(other, float) and abs(other) > _LARGEST_HALF and dtype_name(array) == "float16":
+        other *= np.inf  # As newer releases of torch do by themselves.
     return array.where(condition, other)
 
 

@@ -1,9 +1,21 @@
 """The older way to describe a tensor, which `extern_data` uses: `shape`, `dim` and `sparse` in place of dims."""
 
 from collections.abc import Mapping, Sequence
+from weakref import WeakValueDictionary
 
 from returnn_core._errors import UserError
 from returnn_core._tensor.dim import Dim, DimKind, batch_dim
+
+_GENERATED: WeakValueDictionary[tuple[str, int], Dim] = WeakValueDictionary()
+
+
+def generated_dim(size: int | None, name: str, kind: DimKind) -> Dim:
+    """Static dims from the same options are equal, as `get_model` often builds the tensors of `extern_data` again."""
+    dim = Dim(size, name=name, kind=kind)
+    if size is not None and (first := _GENERATED.setdefault((name, size), dim)) is not dim:
+        dim = first.copy()
+        dim.vocab = None  # Each tensor brings its own.
+    return dim
 
 
 def dims_from_shape(
@@ -20,9 +32,9 @@ def dims_from_shape(
     if feature_axis is not None and dim not in (None, shape[feature_axis]):
         raise UserError(f"The tensor {name!r} has dim {dim}, but the shape {tuple(shape)}. Make them agree.")
     return [
-        Dim(size, name=f"{name}:feature", kind=DimKind.Feature)
+        generated_dim(size, f"{name}:feature", DimKind.Feature)
         if axis == feature_axis
-        else Dim(size, name=f"{name}:{'time' if axis == 0 and size is None else axis + 1}", kind=DimKind.Spatial)
+        else generated_dim(size, f"{name}:{'time' if axis == 0 and size is None else axis + 1}", DimKind.Spatial)
         for axis, size in enumerate(shape)
     ]
 

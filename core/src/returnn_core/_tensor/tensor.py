@@ -8,12 +8,12 @@ from typing import Any
 
 from returnn_core._errors import UserError
 from returnn_core._tensor import raw
-from returnn_core._tensor.axes import align, find_axis
+from returnn_core._tensor.axes import align, find_axes, find_axis, is_same_order, places_in
 from returnn_core._tensor.behavior import behavior_version
 from returnn_core._tensor.dim import Dim, DimKind
 from returnn_core._tensor.operators import binary, equality, reflected, unary
 from returnn_core._tensor.run_context import require_run_context
-from returnn_core._tensor.templates import arrange_dims, dims_from_shape
+from returnn_core._tensor.templates import arrange_dims, dims_from_shape, generated_dim
 from returnn_core._vocab.vocabulary import Vocabulary
 
 
@@ -61,6 +61,8 @@ class Tensor:
             self.dims = tuple(dims)
         else:
             if dim_tags is None:
+                if shape is None and dim is None and feature_dim_axis is None:
+                    shape = () if time_dim_axis is None else (None,)
                 made = dims_from_shape(name, shape, dim, self.sparse, has_time=time_dim_axis is not None)
                 dim_tags = arrange_dims(name, made, batch_dim_axis, same_dim_tags_as or {})
             self.dims = tuple(dim_tags)
@@ -75,9 +77,9 @@ class Tensor:
     def _describe_classes(self, sparse: bool | None, dim: int | None, vocab: Any) -> None:
         if isinstance(vocab, Mapping):
             vocab = Vocabulary.create_vocab(**vocab)
-        if sparse and self.sparse_dim is None:
+        if sparse is not False and self.sparse_dim is None:  # A vocabulary implies classes.
             size = vocab.num_labels if vocab and dim is None else dim
-            self.sparse_dim = Dim(size, name=f"{self.name}:sparse", kind=DimKind.Feature)
+            self.sparse_dim = generated_dim(size, f"{self.name}:sparse", DimKind.Feature)
         if vocab is not None and self.sparse_dim is not None:
             self.sparse_dim.vocab = vocab
 
@@ -184,14 +186,22 @@ class Tensor:
     def batch_ndim(self) -> int:
         return len(self.dims)
 
-    def get_axis_from_description(self, axis: Dim | str) -> int:
-        """The position of a dim, or of the batch ("B"), time ("T") or feature ("F") axis."""
+    def get_axis_from_description(self, axis: Dim | str | int, *, allow_int: Any = NotSpecified) -> int:
+        """The position of a dim, or of the batch ("B"), time ("T") or feature ("F") axis. An int needs `allow_int`."""
+        if allow_int is True and isinstance(axis, int):
+            return range(len(self.dims))[axis]
         if not isinstance(axis, str):
-            return find_axis(self.dims, axis, self)
+            return find_axis(self.dims, axis, self)  # type: ignore[arg-type]
         found = {"B": self.batch_dim_axis, "T": self.time_dim_axis, "F": self.feature_dim_axis}.get(axis.upper())
         if found is None:
             raise UserError(f"{self} has no axis {axis!r}. Name the axis by its Dim.")
         return found
+
+    def get_axes_from_description(self, axes: Dim | str | Sequence[Dim]) -> list[int]:
+        """The positions of one dim or several. A dim that is listed twice finds both of its copies."""
+        if isinstance(axes, Dim | str):
+            return [self.get_axis_from_description(axes)]
+        return find_axes(self.dims, axes, self)
 
     def get_time_dim_tag(self) -> Dim:
         return self.dims[self.get_axis_from_description("T")]
@@ -205,15 +215,17 @@ class Tensor:
     def get_sequence_mask_broadcast(self, axis: Dim | int | None = None) -> Any:
         """The raw mask of one axis (by default time), shaped to broadcast against `raw_tensor`."""
         place = axis if isinstance(axis, int) else self.get_axis_from_description(axis or "T")
-        device = None if raw.is_numpy(self.raw_tensor) else self.raw_tensor.device
-        mask = self.dims[place].get_mask(device=device, length=self.raw_tensor.shape[place])
-        return align(mask.raw_tensor, mask.dims, self.dims)
+        find_axis(self.dims, self.dims[place], self)  # Refuses two copies that nothing tells apart.
+        mask = self.dims[place].get_mask(device=self.device, length=self.raw_tensor.shape[place])
+        array = align(mask.raw_tensor, mask.dims, self.dims)
+        return raw.like(array, self.raw_tensor) if raw.is_numpy(self.raw_tensor) else array
 
     def remaining_dims(self, remove: Dim | Iterable[Dim] | None = None) -> list[Dim]:
-        removed = {find_axis(self.dims, dim, self) for dim in ([remove] if isinstance(remove, Dim) else remove or ())}
+        removed = find_axes(self.dims, [remove] if isinstance(remove, Dim) else list(remove or ()), self)
         return [dim for axis, dim in enumerate(self.dims) if axis not in removed]
 
-    def verify_out_shape(self, dims: Iterable[Any]) -> None:
+    def verify_out_shape(self, dims: Iterable[Any], allow_missing_implicit_dims: bool = True) -> None:
+        """Checks the set of dims. Implicit ones (the sparse dim, dims that sizes vary over) may always be left out."""
         expected = {dim for dim in dims if isinstance(dim, Dim)}  # Marks of implicit dims are no axes.
         implicit = {
             self.sparse_dim,
@@ -250,33 +262,49 @@ class Tensor:
         return self.copy_template_new_dim_tags(dims, name, keep_special_axes=True)
 
     def copy_transpose(self, perm: Sequence[Dim | int]) -> Tensor:
+        """The same values with the axes in that order, given by dims or by positions."""
         dims = tuple(self.dims[item] if isinstance(item, int) else item for item in perm)
         if len(dims) != len(self.dims):
             raise UserError(f"{self} cannot be put in the order {list(dims)}. List each of its dims once.")
-        return self.copy_compatible_to_dims(dims)
+        result = self.copy_compatible_to_dims(dims)
+        if self.raw_tensor is not None and all(isinstance(item, int) for item in perm):  # They tell any copies apart.
+            result.raw_tensor = raw.transpose(self.raw_tensor, tuple(perm))  # type: ignore[arg-type]
+        return result
 
     def copy_compatible_to_dims_raw(self, dims: Sequence[Dim]) -> Any:
         """The raw tensor in that order, with axes of size 1 for the dims that it lacks."""
-        return self.raw_tensor if dims == self.dims else align(self.raw_tensor, self.dims, dims)
+        return self.raw_tensor if is_same_order(dims, self.dims) else align(self.raw_tensor, self.dims, dims)
 
-    def copy_compatible_to_dims(self, dims: Sequence[Dim]) -> Tensor:
+    def copy_compatible_to_dims(
+        self, dims: Sequence[Dim], *, add_dims: bool = True, unbroadcast: bool = False
+    ) -> Tensor:
+        """In that order. A lacking dim becomes a new one of size 1; with `unbroadcast`, values repeat along it."""
+        places = places_in(self.dims, dims)
+        if not add_dims and len(places) < len(dims):
+            raise ValueError(f"{self} lacks some of the dims {list(dims)}. Pass add_dims=True.")
         result = self.copy()
-        result.dims = tuple(dim if dim in self.dims else Dim(1, name=f"{dim.name}:broadcast") for dim in dims)
-        result.raw_tensor = None if self.raw_tensor is None else self.copy_compatible_to_dims_raw(tuple(dims))
+        kept = range(len(dims)) if unbroadcast else places
+        result.dims = tuple(dim if at in kept else Dim(1, name=f"{dim.name}:broadcast") for at, dim in enumerate(dims))
+        if self.raw_tensor is not None:
+            result.raw_tensor = self.copy_compatible_to_dims_raw(dims)
+            if unbroadcast:
+                shape = enumerate(result.raw_tensor.shape)
+                sizes = [size if place in places else dims[place].get_dim_value() for place, size in shape]
+                result.raw_tensor = raw.broadcast_to(result.raw_tensor, sizes)
         if isinstance(self._time_dim_axis, int):
-            result._time_dim_axis = result.dims.index(self.dims[self._time_dim_axis])
+            result._time_dim_axis = places[self._time_dim_axis]
         return result
 
     def copy_masked(self, mask_value: Any, *, dims: Sequence[Dim | int] | None = None) -> Tensor:
         """A copy whose padding along `dims` has that value. By default: all whose sizes vary over its own dims."""
         if isinstance(mask_value, Tensor):
-            mask_value = mask_value.copy_compatible_to_dims_raw(self.dims)
+            mask_value = raw.like(mask_value.copy_compatible_to_dims_raw(self.dims), self.raw_tensor)
         result = self.copy()
         if dims is None:
             dims = [d for d in self.dims if d.dyn_size_ext is None or d.dyn_size_ext.dims_set <= self.dims_set]
-        for dim in dims:
-            if (self.dims[dim] if isinstance(dim, int) else dim).need_masking():
-                result.raw_tensor = raw.where(self.get_sequence_mask_broadcast(dim), result.raw_tensor, mask_value)
+        named = find_axes(self.dims, [dim for dim in dims if isinstance(dim, Dim) and dim.need_masking()], self)
+        for axis in [*named, *(dim for dim in dims if isinstance(dim, int) and self.dims[dim].need_masking())]:
+            result.raw_tensor = raw.where(self.get_sequence_mask_broadcast(axis), result.raw_tensor, mask_value)
         return result
 
     def mark_as_loss(self, name: str, **options: Any) -> None:

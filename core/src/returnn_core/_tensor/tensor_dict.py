@@ -10,6 +10,8 @@ from returnn_core._tensor.tensor import Tensor
 
 
 class TensorDict:
+    """Tensors by name, as a step gets them in `extern_data`. `data` is the plain dict."""
+
     def __init__(self, data: TensorDict | Mapping[str, Any] | Iterable[Tensor] | None = None) -> None:
         self.data: dict[str, Tensor] = {}
         if data is not None:

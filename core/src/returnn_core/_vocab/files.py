@@ -14,7 +14,8 @@ MAX_VOCAB_BYTES = 256 << 20  # Room for more than ten million labels.
 
 def read_vocab_file(path: FilePath) -> dict[str, int]:
     """The id of each label. The ids cover 0 to n-1; several labels may share one."""
-    if is_pickle(name := require_file(path)):
+    name = require_file(path)
+    if is_pickle(name):
         return check_ids(read_pickle(name, MAX_VOCAB_BYTES), name)
     text = read_text(name, MAX_VOCAB_BYTES)
     if re.match(r"\s*\{", text):
@@ -53,7 +54,8 @@ def check_ids(ids: Any, name: str, text: str = "") -> dict[str, int]:
             found = f"{reprlib.repr(label)}: {reprlib.repr(index)}"
             raise UserError(f"{_place(name, text, label)}: found {found}. Map each label to a whole number.")
     used = set(ids.values())
-    if (gap := next((index for index in range(len(used)) if index not in used), None)) is not None:
+    gap = next((index for index in range(len(used)) if index not in used), None)
+    if gap is not None:
         after = min((label for label in ids if ids[label] > gap), key=ids.__getitem__)
         raise UserError(
             f"{_place(name, text, after)}: {after!r} has the id {ids[after]}, but no label has the id {gap}. "

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from returnn_core._errors import UserError, suggest
+from returnn_core._plugins.install_hints import known_offers
+from returnn_core._plugins.registry import get_registry
 
 TextProcessor = Callable[[str], str]
 
@@ -20,7 +22,8 @@ def _basic_cleaners(text: str) -> str:
 
 
 def _lowercase_keep_special(text: str) -> str:
-    return re.sub(r"\S+", lambda word: word[0] if re.fullmatch(r"\[.*\]|<.*>", word[0]) else word[0].lower(), text)
+    """Words that begin with a mark such as [NOISE] or <UNK> stay as they are."""
+    return re.sub(r"(?<!\S)(?!\[\S*\]|<\S*>)\S+", lambda word: word[0].lower(), text)
 
 
 def _remove_chars(chars: Iterable[str], text: str) -> str:
@@ -46,7 +49,6 @@ _NAMED: dict[str, TextProcessor] = {
     "lowercase_keep_special": _lowercase_keep_special,
 }
 _FORMS = [*_NAMED, "get_remove_chars(chars)", "get_replace(old, new)"]
-_UNSUPPORTED = ("english_cleaners", "transliteration_cleaners", "convert_to_ascii", "expand_", "normalize_numbers")
 
 
 def text_processor(spec: Any) -> TextProcessor:
@@ -58,16 +60,15 @@ def text_processor(spec: Any) -> TextProcessor:
         return functools.partial(_chain, [text_processor(item) for item in spec or ()])
     if isinstance(spec, str) and spec in _NAMED:
         return _NAMED[spec]
-    if str(spec).startswith(_UNSUPPORTED):
-        raise UserError(
-            f"The text processor {spec!r} is not supported. Pass a function, or convert the text beforehand."
-        )
+    offered = {*get_registry().names("text_processors"), *known_offers("text_processors")}
+    if str(spec) in offered:
+        return text_processor(get_registry().load("text_processors", spec))
     match _parse_call(str(spec)):
         case "get_remove_chars", [str() | list() | tuple() as chars]:
             return functools.partial(_remove_chars, chars)
         case "get_replace", [str(old), str(new)]:
             return functools.partial(_replace, old, new)
-    raise UserError(f"There is no text processor {spec!r}. {suggest(spec, _FORMS)} A function works too.")
+    raise UserError(f"There is no text processor {spec!r}. {suggest(spec, [*_FORMS, *offered])} A function works too.")
 
 
 def _parse_call(text: str) -> tuple[str, list[Any]] | None:

@@ -1,30 +1,25 @@
-"""Batches that leave the epoch's order: buckets by length, and shuffling a buffer of batches.
-
-No position in the epoch tells which of them are done, so resuming forms them again from the start and skips.
-"""
+"""`torch_batching` with buckets by length."""
 
 import numbers
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
 from typing import Any, TypeVar
 
 import attrs
-import numpy as np
 
-from returnn_core._batching.batch import Cursor
 from returnn_core._data.epoch import Epoch
 from returnn_core._errors import UserError, check_options
 from returnn_core._logs import log
 
 T = TypeVar("T")
-M = TypeVar("M")
 
 _BUCKET_CLASS = "BucketOrderingIterDataPipe"
 
 
 @attrs.frozen
 class Buckets:
+    """Each sequence waits in the smallest bucket that fits it, and a full bucket is a batch."""
+
     length_key: str
     limits: tuple[tuple[float, int], ...]  # The longest sequence and the most sequences, for each bucket; ascending.
     monotonic: bool = False  # Progress counts the sequences handed out, and so never falls.
@@ -38,10 +33,15 @@ class Buckets:
                 "'buckets': [(max_len, max_seqs), ...], 'length_key': ...}, or batch_size with a laplace ordering."
             )
         options = {key: value for key, value in option.items() if key != "class"}
-        check_options(lambda buckets, length_key: None, options, "torch_batching")
+        check_options(lambda buckets, length_key, monotonic_data_keys=None: None, options, "torch_batching")
         given = options["buckets"]
         if not (isinstance(given, list | tuple) and given and all(map(_is_bucket, given))):
             raise UserError(f"The buckets of torch_batching are {given!r}. List pairs (max_len, max_seqs) above 0.")
+        keys = options.get("monotonic_data_keys")
+        if keys is not None:
+            if not isinstance(keys, list | tuple | set) or not set(keys) <= {"complete_frac", "seq_idx"}:
+                raise UserError(f"monotonic_data_keys is {keys!r}. List 'complete_frac' and 'seq_idx', or neither.")
+            monotonic = "complete_frac" in keys
         return cls(options["length_key"], tuple(sorted((length, int(count)) for length, count in given)), monotonic)
 
     def groups(self, items: Iterable[T], length_of: Callable[[T], int], epoch: Epoch) -> Iterator[tuple[list[T], T]]:
@@ -67,7 +67,7 @@ class Buckets:
                 yield handed_out(waiting[bucket])
                 waiting[bucket] = []
         yield from map(handed_out, filter(None, waiting))
-        if dropped and not kept:
+        if dropped and not kept and epoch.done_chunks is None:
             raise UserError(f"All {dropped} sequences are too long for torch_batching. Add a larger bucket.")
         if dropped:
             log.info("%s: dropped %d of %d sequences that fit no bucket.", epoch.place, dropped, kept + dropped)
@@ -76,20 +76,3 @@ class Buckets:
 def _is_bucket(pair: Any) -> bool:
     is_pair = isinstance(pair, list | tuple) and len(pair) == 2
     return is_pair and isinstance(pair[0], numbers.Real) and isinstance(pair[1], numbers.Integral) and min(pair) > 0
-
-
-def resumed(
-    groups: Iterator[tuple[T, M]], shuffle_buffer: int, epoch: Epoch, start: Cursor
-) -> Iterator[tuple[T, M, int]]:
-    """Of all the epoch's groups and their marks of progress, those from `start` on, each with its number."""
-    ordered = _shuffled(groups, shuffle_buffer, epoch) if shuffle_buffer else groups
-    for done, (group, mark) in islice(enumerate(ordered, 1), start.batches, None):
-        yield group, mark, done
-
-
-def _shuffled(groups: Iterator[tuple[T, M]], buffer_size: int, epoch: Epoch) -> Iterator[tuple[T, M]]:
-    """Shuffles the batches of one buffer after the other. The marks of progress keep their order."""
-    random = np.random.RandomState([epoch.dataset.options.seed(epoch.number), epoch.number])
-    while buffer := list(islice(groups, buffer_size)):
-        for index, (_, mark) in zip(random.permutation(len(buffer)), buffer, strict=True):
-            yield buffer[index][0], mark
