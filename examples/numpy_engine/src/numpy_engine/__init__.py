@@ -1,0 +1,1 @@
+"""A returnn-core engine that trains NumPy models."""

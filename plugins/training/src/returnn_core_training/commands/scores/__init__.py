@@ -1,0 +1,1 @@
+"""`returnn-core scores`."""
