@@ -9,8 +9,10 @@ from textwrap import dedent
 import torch
 
 from returnn_core._cli.main import main
-from returnn_core_engine_torch.scores.score_file import read_epochs
+from returnn_core_training.scores.score_file import read_epochs
 from support import quick_forks
+
+CPUS_CAN_SHARD = hasattr(torch.cpu.Stream, "record_event")
 
 BASE = '''
 import os, signal, time

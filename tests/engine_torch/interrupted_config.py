@@ -4,18 +4,21 @@
 $DATA picks the dataset, and $FILES is the folder with the input files of the conformance cases.
 $INTERRUPT is "<signal>:<place>:<n>": the process signals itself the n-th time that it comes to "step", "eval" or
 "file" (just before it renames or removes one).
+With $SWAP, callbacks swap an average of the weights in for each evaluation.
+With $STEER, it has a moving average, a frozen layer that is not saved, state of its own, and stops early.
 """
 
 import os
 import random
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
-from returnn_core_engine_torch import get_run_ctx
+from returnn_core_engine_torch import ForwardCallback, get_run_ctx
 
 FILES = os.environ["FILES"]
 _signal, _place, _count = os.environ.get("INTERRUPT", "::0").split(":")
@@ -100,12 +103,59 @@ def dynamic_learning_rate(*, global_train_step, learning_rate, **_):
 def get_model(**_):
     random.seed(1)
     np.random.seed(1)
-    return nn.Sequential(nn.BatchNorm1d(32), nn.Conv1d(32, 8, 1), nn.Dropout(0.3), nn.Conv1d(8, 32, 1))
+    network = nn.Sequential(nn.BatchNorm1d(32), nn.Conv1d(32, 8, 1), nn.Dropout(0.3), nn.Conv1d(8, 32, 1))
+    if "SWAP" in os.environ:
+        network.register_buffer("average", network[1].weight.detach().clone())
+        network.register_buffer("swaps", torch.zeros(()))
+    if "STEER" in os.environ:
+        network[1].requires_grad_(False)
+    return network
+
+
+def _swap_average(*, model, dataset_name, **_):
+    if dataset_name != "train":
+        own = model[1].weight.detach().clone()
+        model[1].weight.data.copy_(model.average)
+        model.average.copy_(own)
+        model.swaps += 1
+
+
+if "SWAP" in os.environ:
+    epoch_start = epoch_end = _swap_average
+    save_interval = 2
+
+_counts = {"steps": 0}
+if "STEER" in os.environ:
+    weight_average, save_frozen_weights, saved_state = {"decay": 0.9}, False, {"counts": _counts}
+    best_score, early_stopping = {"key": "dev_loss_steps"}, {"patience": 4}
 
 
 def train_step(*, model, extern_data, **_):
     context, data = get_run_ctx(), extern_data["data"]
     _visit("step" if context.train_flag else "eval")
+    if "SWAP" in os.environ and context.train_flag:
+        model.average.lerp_(model[1].weight.detach(), 0.1)
+    if "STEER" in os.environ:
+        _counts["steps"] += 1
+        context.mark_as_loss(torch.tensor(float(_counts["steps"])), "steps", as_error=True)
     features = data.raw_tensor.transpose(1, 2) / 30
     noise = random.random() * np.random.rand() * torch.randn_like(features)  # In evaluation too.
     context.mark_as_loss((model(features + noise) - features).square().mean(1), "mse", dims=data.dims[:2])
+
+
+forward_data = _hdf(_features)
+
+
+def forward_step(*, model, extern_data, **_):
+    data = extern_data["data"]
+    _visit("step")
+    get_run_ctx().mark_as_output(model(data.raw_tensor.transpose(1, 2)).transpose(1, 2), "output", dims=data.dims)
+
+
+class forward_callback(ForwardCallback):
+    def init(self, **_):
+        Path("outputs").write_bytes(b"")
+
+    def process_seq(self, *, seq_tag, outputs, **_):
+        with open("outputs", "ab") as file:
+            file.write(seq_tag.encode() + outputs["output"].raw_tensor.tobytes())

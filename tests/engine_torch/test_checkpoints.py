@@ -10,12 +10,10 @@ import torch
 
 from engine_torch.helpers import names, run, run_fork, same_weights, scores, weights, write_config
 from returnn_core import UserError
-from returnn_core_engine_torch.checkpoints import manifest
-from returnn_core_engine_torch.checkpoints.cleanup import Retention
-from returnn_core_engine_torch.checkpoints.store import Store
-from returnn_core_engine_torch.checkpoints.torch_files import read_verified
-from returnn_core_engine_torch.checkpoints.unit import verify_file
-from returnn_core_engine_torch.scores.score_file import EpochData
+from returnn_core_engine_torch.checkpoints.file_format import TORCH_FILES
+from returnn_core_training.checkpoints import CheckpointStore, manifest, needless_checkpoints
+from returnn_core_training.job import Retention
+from returnn_core_training.scores.score_file import EpochData
 
 NEWBOB = "learning_rate_control, newbob_relative_error_threshold, num_epochs = 'newbob', -0.9, 3"
 RECORD_MODEL = """
@@ -49,7 +47,7 @@ def test_the_files_have_returnns_entries_and_load_as_plain_data():
     assert (optimizer["optimizer_class_name"], optimizer["optimizer_opts"]) == ("AdamW", {"eps": 0.1})
     assert optimizer["param_names"] == list(model["model"])
     recorded = json.loads(Path("models/epoch.002.manifest.json").read_text())
-    assert (recorded["version"], recorded["files"][".pt"]["size"]) == (1, os.path.getsize("models/epoch.002.pt"))
+    assert (recorded["version"], recorded["files"][".pt"]["size"]) == (2, os.path.getsize("models/epoch.002.pt"))
 
 
 @pytest.mark.parametrize("damage", [cut, alter, os.remove])
@@ -110,7 +108,7 @@ def test_a_file_without_manifest_whose_directory_points_outside_it_is_damaged():
     content[content.index(b"PK\x06\x06") + 51] ^= 1  # The offset of the zip directory.
     Path("lone.pt").write_bytes(content)
     with pytest.raises(manifest.DamagedError):
-        verify_file("lone", ".pt")
+        TORCH_FILES.verify("lone", ".pt")
 
 
 def test_a_file_that_cannot_be_read_stops_the_run_and_is_not_set_aside(error_of):
@@ -123,7 +121,7 @@ def test_a_file_that_cannot_be_read_stops_the_run_and_is_not_set_aside(error_of)
 
 def test_a_later_format_is_refused_and_left_alone(error_of, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(manifest, "VERSION", 2)
+        later.setattr(manifest, "VERSION", 3)
         run()
     assert "Upgrade returnn-core" in error_of("num_epochs = 3")
     assert not names("*damaged*")
@@ -214,7 +212,7 @@ def test_where_a_training_starts(keys, arguments, epochs, last_step):
     os.symlink("old.7/epoch.002.pt", "link.pt")
     torch.save(weights("old.7/epoch.002.pt"), "bare.pt")
     assert run(RECORD_MODEL, keys, "num_epochs = 3") == [arguments]
-    assert [unit.epoch for unit in Store("models/epoch").models()] == epochs
+    assert [checkpoint.epoch for checkpoint in CheckpointStore("models/epoch", TORCH_FILES).models()] == epochs
     assert torch.load("models/epoch.003.pt")["step"] == last_step
 
 
@@ -271,10 +269,10 @@ def test_damage_to_a_file_in_torchs_old_format_never_gives_a_traceback():
     for place in range(1, len(content)):
         Path("old.pt").write_bytes(content[:place])
         with pytest.raises(UserError):
-            read_verified("old.pt")
+            TORCH_FILES.read_verified("old.pt")
         Path("old.pt").write_bytes(content[:place] + b"\7" + content[place + 1 :])
         try:
-            read_verified("old.pt")
+            TORCH_FILES.read_verified("old.pt")
         except UserError:
             refused += 1
     assert refused > len(content) / 2  # The format has no checksums, so some changes pass.
@@ -303,10 +301,10 @@ def test_a_dry_run_writes_nothing():
 
 
 def kept(count, values=None, **options):
-    models = [Store("m").unit(epoch) for epoch in range(1, count + 1)]
+    models = [CheckpointStore("m", TORCH_FILES).checkpoint(epoch) for epoch in range(1, count + 1)]
     epochs = {epoch: EpochData(1.0, error) for epoch, error in enumerate(values or [], 1)}
-    needless = Retention(**options).needless(models, epochs)
-    return [unit.epoch for unit in models if unit not in needless]
+    needless = needless_checkpoints(models, epochs, Retention(**options))
+    return [checkpoint.epoch for checkpoint in models if checkpoint not in needless]
 
 
 def test_which_checkpoints_stay():
@@ -335,4 +333,4 @@ def test_the_cleanup_task_asks_first(monkeypatch, answer, count):
     run("num_epochs = 3")
     monkeypatch.setattr("builtins.input", lambda _: answer)
     run("task, cleanup_old_models = 'cleanup_old_models', {'keep_last_n': 1, 'keep_best_n': 0}")
-    assert len(Store("models/epoch").models()) == count
+    assert len(CheckpointStore("models/epoch", TORCH_FILES).models()) == count

@@ -5,7 +5,7 @@ import pytest
 
 from engine_torch.commanding import command, report, snapshot
 from engine_torch.helpers import run, write_config
-from returnn_core_engine_torch.process.lock import checkpoint_lock, output_lock
+from returnn_core_training.process import checkpoint_lock, output_lock
 from support import CONFORMANCE_FILES, ROOT, run_cli
 
 CASES = ROOT / "tests" / "conformance" / "engine" / "public" / "cases"
@@ -66,7 +66,10 @@ def test_faults_of_all_kinds_come_in_one_pass():
         ("dynamic_learning_rate = lambda **_: None", ["The result of dynamic_learning_rate"]),
         ("max_seq_length = 1", ["All 12 sequences", "All 5 sequences"]),
         ("task, dev = 'eval', None", ["nothing to evaluate"]),
-        ("task, forward_callback = 'forward', 3", ["'forward_step'", "no method 'init'", "reads the dataset 'eval'"]),
+        (
+            "task, forward_callback = 'forward', 3",
+            ["'forward_step'", "no method 'init'", "reads the dataset 'eval'", "there is no checkpoint"],
+        ),
     ],
 )
 def test_faults_are_named(part, fragments):
@@ -147,7 +150,7 @@ def test_only_a_step_shows_faults_of_the_step_and_it_needs_no_gpu():
 
 def test_a_forward_step_does_not_touch_the_results():
     forward = """
-    task, forward_data = "forward", "dev"
+    task, forward_data, allow_random_model_init = "forward", "dev", True
     class forward_callback(ForwardCallback):
         def __init__(self):
             open("results", "w")

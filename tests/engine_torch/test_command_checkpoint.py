@@ -6,7 +6,7 @@ import pytest
 
 from engine_torch.commanding import command, report, snapshot
 from engine_torch.helpers import names, run, scores
-from returnn_core_engine_torch.process.lock import checkpoint_lock
+from returnn_core_training.process import checkpoint_lock
 from support import run_cli
 
 FEW = ["--keep-last", 1, "--keep-best", 0, "--keep", ""]

@@ -66,7 +66,7 @@ def test_a_terminal_gets_bars_that_leave_no_trace_and_the_log_file_gets_lines():
     [("", 4, 0), ("log_verbosity = 5", 0, 4), ("log_batch_size = True", 0, 4), ("log_verbosity = 2", 0, 0)],
 )
 def test_a_file_gets_one_kind_of_plain_line(part, progress_lines, step_lines):
-    each_step = "import returnn_core_engine_torch.observers.log as steps; steps._PROGRESS_SECONDS = 0"
+    each_step = "import returnn_core_training.observers.log as steps; steps._PROGRESS_SECONDS = 0"
     write_config(EAGER, each_step, "num_epochs = 1", part)
     out, err = command("run", "config.py")
     line = r"^Epoch 1, train: \d steps, [\d,.]+ steps/s, \d+% done, \d:\d\d:\d\d left, ce [\d.]+, lr 0.05$"
@@ -78,6 +78,7 @@ def test_a_file_gets_one_kind_of_plain_line(part, progress_lines, step_lines):
 def test_forwarding_a_stream_of_unknown_size_and_a_deep_check_show_progress():
     forward = """
     task, forward_step, forward_callback = "forward", lambda **_: None, ForwardCallback
+    allow_random_model_init = True
     stream = lambda seqs, **_: (seq for seq in list(seqs))
     forward_data = {"class": "PostprocessingDataset", "dataset": dev, "map_seq_stream": stream}
     """

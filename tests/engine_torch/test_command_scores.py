@@ -93,7 +93,7 @@ def test_no_torch_is_needed_and_a_missing_matplotlib_gets_a_hint():
 
     write("rates")
     write("config", NEWBOB)
-    assert "returnn-core-engine-torch[plot]. Install it with: pip install" in without("matplotlib").stderr
+    assert "returnn-core-training[plot]. Install it with: pip install" in without("matplotlib").stderr
     assert without("torch").returncode == 0
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
 

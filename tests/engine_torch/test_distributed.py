@@ -9,10 +9,10 @@ import torch
 
 from engine_torch import ranks
 from engine_torch.by_hand import train_apart, train_on_mean_gradients
-from engine_torch.helpers import names, run, same_weights, scores, weights, write_config
+from engine_torch.helpers import CPUS_CAN_SHARD, names, run, same_weights, scores, weights, write_config
 from engine_torch.ranks import FILLER, RANKS, distributed, free_port, noted_steps, run_ranks, torchrun
 
-SHARING_GRADIENTS = ["grad", "grad_explicit", "fsdp"]
+SHARING_GRADIENTS = ["grad", "grad_explicit", "fsdp"] if CPUS_CAN_SHARD else ["grad", "grad_explicit"]
 MODES = [*SHARING_GRADIENTS, "param"]
 
 ACCUMULATING = "accum_grad_multiple_step, gradient_clip_global_norm, log_grad_norm = 2, 3.0, True"

@@ -73,6 +73,7 @@ def test_all_ranks_skip_an_update_that_one_has_spoilt(mode):
     assert all(value.isfinite().all() for value in weights().values())
 
 
+@pytest.mark.fsdp
 def test_a_step_that_reaches_into_a_sharded_module_is_told_the_remedy():
     penalty = """
     def train_step(*, model, extern_data, **_):

@@ -84,17 +84,18 @@ def test_a_killed_rank_ends_the_others_and_the_last_save_resumes_exactly(mode, s
 
 
 @pytest.mark.parametrize(("mode", "before", "after"), [("param", 3, 2), ("fsdp", 2, 3), ("grad", 1, 2)])
-def test_another_number_of_ranks_within_an_epoch_misses_no_sequence_and_says_what_changes(mode, before, after):
+def test_another_number_of_ranks_within_an_epoch_trains_each_sequence_once_and_says_what_changes(mode, before, after):
     write_config(RANKS, INTERRUPTIBLE, distributed(mode), "accum_grad_multiple_step = 3")
     run_ranks(before, status=143, INTERRUPT="SIGTERM 0 train 0")
-    repeated = trained_tags(3, 1)
+    assert trained_tags(3, 1)
     output = run_ranks(after)
     assert f"is resumed by {after} ranks with the reduce_type {mode!r} and shards" in output
-    assert f"no sequence is missed, and the {len(repeated)} that were read before come again" in output
-    assert trained_tags(3, 1) == sorted(EVERY_TAG + repeated)
+    assert "still comes exactly once" in output
+    assert trained_tags(3, 1) == EVERY_TAG
     assert trained_tags(3, 2) == EVERY_TAG
 
 
+@pytest.mark.fsdp
 def test_another_number_of_ranks_at_an_epochs_end_keeps_weights_optimizer_and_scores():
     write_config(RANKS, distributed("fsdp"), "num_epochs, optimizer = 1, {'class': 'adam'}")
     run_ranks(2)

@@ -115,6 +115,7 @@ def test_minireturnn_ranks_with_the_same_data_learn_what_one_process_learns():
     assert scores()[2][1] == pytest.approx(scores("alone/rates")[2][1])
 
 
+@pytest.mark.fsdp
 def test_the_eval_task_is_split_and_the_forward_task_runs_once(capsys):
     run(RANKS)
     capsys.readouterr()
@@ -147,14 +148,5 @@ def test_gpus_give_the_scores_of_cpus(mode):
     write_config(RANKS, distributed(mode))
     run_ranks(size)
     run_ranks(size, "++device", "gpu", "++model", "gpu/epoch", "++learning_rate_file", "gpu/rates")
-    assert "cuda" in Path("gpu/rates").read_text()
+    assert "epoch_peak_mem_alloc_gb" in Path("gpu/rates").read_text()
     assert scores("gpu/rates")[2][1] == pytest.approx(scores()[2][1], rel=1e-2)
-
-
-def test_another_number_of_ranks_amid_a_pass_over_files_says_that_it_is_divided_anew():
-    for number in range(4):
-        with SimpleHDFWriter(f"{number}.hdf", dim=3) as writer:
-            writer.insert_batch(np.ones((1, 4, 3), "float32"), [4], [f"seq-{number}"])
-    write_config(RANKS, FILES, distributed("grad_explicit"))
-    run_ranks(2, "++num_epochs", "1")
-    assert "within its 2 epochs some sequences may come twice" in run_ranks(1)

@@ -4,6 +4,7 @@ import os
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -176,3 +177,36 @@ def test_a_missing_library_comes_with_the_install_command(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     export(FRAMEWISE, status=1)
     assert "engine_torch[onnx]" in capsys.readouterr().err
+
+
+ATTENTION = """
+get_model = lambda **_: nn.MultiheadAttention(8, 2, batch_first=True)
+extern_data = {"data": {"dim": 8}}
+
+def scores(model, x, time):
+    padding = torch.arange(x.shape[1]) >= time.dyn_size_ext.raw_tensor[:, None]
+    return model(x, x, x, key_padding_mask=padding, need_weights=False)[0]
+"""
+
+
+def test_torchs_attention_is_exported():
+    model = export(FRAMEWISE, ATTENTION)
+    x = torch.randn(1, 7, 8)
+    (result, *_) = session()[0].run(None, {"data": x.numpy(), "data:size1": np.array([7], "int32")})
+    np.testing.assert_allclose(result, model(x, x, x)[0].detach(), atol=1e-5)
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_the_configs_export_stands_in_for_torchs():
+    own = """
+    def export(module, arguments, **options):
+        assert list(arguments[0]) == options["input_names"] == ["data", "data:size1"]
+        torch.onnx.export(module, arguments, **options, opset_version=15)
+    """
+    export(FRAMEWISE, "del extern_data['classes']", own)
+    assert onnx.load("model.onnx").opset_import[0].version == 15
+
+
+def test_an_export_for_another_job_is_passed_over_with_a_warning(capsys):
+    export(FRAMEWISE, "def export(*, model, model_filename): raise NotImplementedError")
+    assert "`export` is not used" in capsys.readouterr().out

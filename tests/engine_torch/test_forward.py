@@ -12,7 +12,7 @@ from returnn_core._cli.main import main
 from support import ROOT
 
 FORWARD = """
-task, forward_data = "forward", "dev"
+task, forward_data, allow_random_model_init = "forward", "dev", True
 
 def forward_step(*, extern_data, **_):
     data = extern_data["data"]
@@ -61,6 +61,19 @@ def test_lengths_over_several_axes():
         ((2, 1), [1, 1]),
         ((2, 2), [1, 2]),
     ]
+
+
+def test_lengths_that_a_step_gives_to_a_static_dim_are_cut_like_others():
+    seen = run(
+        FORWARD,
+        """
+        def forward_step(**_):
+            size, padded = batch_dim.get_dim_value(), Dim(3)
+            padded.dyn_size_ext = convert_to_tensor([row + 1 for row in range(size)], dims=[batch_dim])
+            get_run_ctx().mark_as_output(torch.zeros(size, 3), "output", dims=[batch_dim, padded])
+        """,
+    )
+    assert [(out.raw_tensor.shape, int(out.dims[0].dyn_size)) for _, out in seen[:2]] == [((1,), 1), ((2,), 2)]
 
 
 def test_lengths_do_not_survive_into_the_next_batch(error_of):
@@ -134,3 +147,15 @@ def test_the_example_of_the_manual(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert f"dev_loss_ce {scores()[2][1]['dev_loss_ce']!r}" in lines
     assert sum(line.startswith("seq-") for line in lines) == 10
+
+
+def test_an_output_without_lengths_takes_those_of_its_entry():
+    step = """
+    model_outputs = {"output": {"dtype": "string", "feature_dim_axis": None}}
+    def forward_step(*, extern_data, **_):
+        context, rows = get_run_ctx(), len(extern_data["seq_tag"].raw_tensor)
+        context.expected_outputs["output"].dims[1].dyn_size_ext.raw_tensor = np.arange(rows)
+        words = np.array([["a", "b"]] * rows)
+        context.mark_as_default_output(Tensor("words", dtype="string", raw_tensor=words, feature_dim_axis=None))
+    """
+    assert [out.raw_tensor.tolist() for _, out in run(FORWARD, step)[:3]] == [[], ["a"], ["a", "b"]]

@@ -16,7 +16,7 @@ from returnn_core._cli.main import main
         ("gradient_clip = (1, 5)", "Use one number"),
         ("learning_rate_decay = -0.5", "Use a positive factor"),
         ("num_allowed_consec_invalid_gradient_steps = -1", "0 or more"),
-        ("def epoch_end(*, scores, **_): pass", "epoch_end cannot be called with the keywords epoch, step, model"),
+        ("def epoch_end(*, losses, **_): pass", "epoch_end cannot be called with the keywords epoch, step, model"),
         ("batch_size = lambda epoch: 10", "Write it as batch_size(*, epoch,"),
         ("get_model = lambda size, **_: None", "'size'"),
         ("optimizer['epsilon'] = '1e-8'", "'eps': '1e-8'"),

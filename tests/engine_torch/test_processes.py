@@ -127,7 +127,8 @@ def supervised():
 
 
 def test_the_supervisor_restarts_only_after_progress(supervised):
-    crash = "def epoch_start(*, epoch, **_):\n    if epoch == 2: os._exit(7)"
+    # The crash would race a write in the background.
+    crash = "save_in_background = False\ndef epoch_start(*, epoch, **_):\n    if epoch == 2: os._exit(7)"
     assert supervised(crash).wait() == 7
     assert output().count("Epoch 2 begins") == 2
     assert output().count("Starting it again") == 1
@@ -138,6 +139,12 @@ def test_the_supervisor_goes_on_after_an_exit_with_0_before_the_last_epoch(super
     assert supervised(leave).wait() == 0
     assert output().count("Starting it again") == 1
     assert "epoch.002.pt" in names()
+
+
+def test_the_supervisor_ends_with_early_stopping(supervised):
+    keys = "best_score, early_stopping = {'key': 'dev_loss_ce'}, {'patience': 1}"
+    assert supervised(keys, "num_epochs, learning_rate = 5, 0.0").wait() == 0
+    assert output().count("ended by early_stopping") == 1
 
 
 def test_a_signal_to_the_supervised_group_counts_once(supervised):

@@ -11,16 +11,18 @@ from hypothesis import strategies as st
 from engine_torch.helpers import run, scores
 from returnn_core import Config, UserError
 from returnn_core._cli.main import main
-from returnn_core_engine_torch.scores.schedule import Schedule
-from returnn_core_engine_torch.scores.score_file import EpochData, format_epochs, parse_epochs, read_epochs
+from returnn_core_training.job import NewbobKeys, RateKeys
+from returnn_core_training.scores import RateSchedule
+from returnn_core_training.scores.score_file import EpochData, format_epochs, parse_epochs, read_epochs
 
 
 def rates(values, control="newbob", **keys):
-    schedule, epochs = Schedule(Config({"learning_rate": 8.0, "learning_rate_control": control, **keys})), {}
+    config = Config({"learning_rate": 8.0, "learning_rate_control": control, **keys})
+    schedule, epochs = RateSchedule(RateKeys.parse(config), NewbobKeys.parse(config)), {}
     schedule.add_listed(epochs, None)
     for epoch, value in enumerate([*values, {}], 1):
-        schedule.base_rate(epochs, epoch)
-        epochs[epoch].error = value if isinstance(value, dict) else {"dev_loss_x": value}
+        error = value if isinstance(value, dict) else {"dev_loss_x": value}
+        epochs[epoch] = EpochData(schedule.base_rate(epochs, epoch), error)
     return [epochs[epoch].learning_rate for epoch in sorted(epochs)]
 
 

@@ -1,254 +1,350 @@
-"""The task `train`. `Training.run` and the four methods after it are the whole loop.
+"""The task `train`: `run_training` sets it up, `Training.restore` and `reopen_epoch` resume, and `Training.run` loops.
 
-Every rank runs the same loop. What differs between one process and several ranks is up to the `Team`.
+Every rank runs the same loop, and leaves to its `Team` how it works with the others.
 """
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
+import attrs
 import torch
 
-from returnn_core import Config, Dataset, UserError
-from returnn_core.kit import Batch, Batching, Epoch, error_context, examples, log
-from returnn_core_engine_torch import settings
-from returnn_core_engine_torch.checkpoints.cleanup import Retention
-from returnn_core_engine_torch.checkpoints.origin import Origin
-from returnn_core_engine_torch.checkpoints.saver import Saver
-from returnn_core_engine_torch.checkpoints.store import Store
-from returnn_core_engine_torch.data.conditions import conditions, warn_of_changes
-from returnn_core_engine_torch.data.datasets import evaluation_sets, training_set
+from returnn_core import Result, UserError
+from returnn_core.kit import Batch, Epoch, error_context, examples, log
+from returnn_core_engine_torch.checkpoints.file_format import TORCH_FILES
 from returnn_core_engine_torch.data.transfer import Arrays
-from returnn_core_engine_torch.distributed.joining import joined
-from returnn_core_engine_torch.distributed.launch import is_leader
-from returnn_core_engine_torch.distributed.rank_states import make_own, take_rank_states
-from returnn_core_engine_torch.distributed.team import Filler, Team, TrainingPass
-from returnn_core_engine_torch.evaluation import Evaluator
-from returnn_core_engine_torch.observers.interface import Pass, Step
-from returnn_core_engine_torch.optimization.optimizer import optimizer_options
+from returnn_core_engine_torch.distributed.joining import join_team
+from returnn_core_engine_torch.distributed.rank_states import RankStart, scatter_start
+from returnn_core_engine_torch.distributed.team import Team, TrainingPass
+from returnn_core_engine_torch.evaluation import evaluate
+from returnn_core_engine_torch.job import TorchJob
+from returnn_core_engine_torch.meta import describe_epoch
 from returnn_core_engine_torch.optimization.updater import Updater
-from returnn_core_engine_torch.process.stopping import Stopped
-from returnn_core_engine_torch.progress import Progress
-from returnn_core_engine_torch.randomness import epoch_seed, random_state, set_random_state
+from returnn_core_engine_torch.randomness import epoch_seed, set_random_state
 from returnn_core_engine_torch.runner import Runner
-from returnn_core_engine_torch.scores.history import History
-from returnn_core_engine_torch.scores.meta import epoch_meta
-from returnn_core_engine_torch.scores.schedule import Schedule
-from returnn_core_engine_torch.scores.tally import Tally
-from returnn_core_engine_torch.starting import take_over_files
+from returnn_core_engine_torch.saver import Saver
+from returnn_core_engine_torch.steps.counting import count_losses
 from returnn_core_engine_torch.steps.losses import objective
+from returnn_core_engine_torch.weights.backup import Backup
+from returnn_core_training.data import (
+    Filler,
+    conditions,
+    open_evaluation_sets,
+    open_training_set,
+    training_set_of,
+    warn_of_changes,
+    warn_of_other_data,
+)
+from returnn_core_training.data_state import ShardedData
+from returnn_core_training.observers import Observers, Step
+from returnn_core_training.process import Stopped, seed_generators
+from returnn_core_training.resume import CheckpointManager, Position, StartState
+from returnn_core_training.scores import RateSchedule
+
+_CHANGED_MODEL = "evaluation_changed_model"  # Among an epoch's `:meta:` entries in the score file.
 
 
-def run_training(config: Config, resources: ExitStack) -> None:
-    # Faults of the config show before any file is touched.
-    settings.required_callback(config, "get_model", "epoch, step")
-    settings.required_callback(config, "train_step", "model, extern_data")
-    optimizer_options(config)
-    Retention.from_config(config)
-    schedule, history = Schedule(config), History(config, writes=is_leader(config))
-    last_epoch = settings.count(config, "num_epochs", 5)
-    store = Store(prefix) if (prefix := config.value("model", None)) else None
-
-    with joined(config, training=True) as team:
-        origin = take_over_files(config, store, history, resources) if team.is_leader else None
-        rank_states = take_rank_states(origin) if origin else None
-        origin, history.epochs = team.from_leader((origin, history.epochs))
-        if origin is None:
-            log.info("All %d epochs are trained.", last_epoch)
-            return
+def run_training(job: TorchJob, resources: ExitStack) -> Result:
+    with join_team(job) as team:
+        seed_generators(job.general.random_seed, team.rank)
+        manager = CheckpointManager(job, TORCH_FILES, writes=team.is_leader)
+        history = manager.history
+        found = manager.take_over(resources) if team.is_leader else None
+        has_work, history.epochs = team.broadcast((found is not None, history.epochs))
+        if not has_work:
+            log.info("%s", manager.describe_end())
+            return Result(model=_trained_model(job, manager, team, resources), scores=history.all_scores())
+        schedule = RateSchedule(job.rates, job.newbob)
         schedule.add_listed(history.epochs, history.path)
-        dataset = training_set(config, resources, team.data_ranks)
+
+        dataset = open_training_set(job.data, resources, team.data_ranks)
         team.take_training_set(dataset)
-        make_own(origin, rank_states, team, dataset)
-        del rank_states  # These can be large.
-        store = None if config.is_true("dry_run") else store
-        training = Training(config, team, dataset, store, origin, schedule, history, resources)
-        with team.stop.listening():
-            training.run()
+        start = scatter_start(found, team, dataset)
+        datasets = {"train": dataset, **open_evaluation_sets(job.data, resources)}
+        runner = Runner(job, datasets, start.state, resources, team=team)
+        data = ShardedData(dataset, team.data_ranks, partial(training_set_of, job.data))
+        training = Training(runner, resources.enter_context(closing(data)), manager, schedule)
+
+        with team.stop.listening(), training.saver.writing():
+            training.restore(start)
+            interrupted = training.reopen_epoch(start)
+            del found, start  # They hold a second copy of the weights and the optimizer's state.
+            training.run(interrupted)
+        log.info("%s", manager.describe_end())
+    return Result(model=runner.users_model, scores=history.all_scores())
+
+
+def _trained_model(job: TorchJob, manager: CheckpointManager, team: Team, resources: ExitStack) -> Any:
+    """The last model of a training whose optimizer files have been tidied away. Its data may be gone too."""
+    if not job.config.is_run_from_python:  # Nobody would get it.
+        return None
+    start = manager.read_last_model() if team.is_leader else StartState()
+    return Runner(job, {}, team.broadcast(start), resources, team=team, observers=Observers()).users_model
+
+
+@attrs.frozen
+class OpenEpoch:
+    """An epoch that has begun: its rate is chosen, and the config's `epoch_start` has run."""
+
+    data: Epoch
+    base_rate: float
+    first_rate: float
 
 
 class Training:
-    def __init__(
-        self,
-        config: Config,
-        team: Team,
-        dataset: Dataset,
-        store: Store | None,
-        origin: Origin,
-        schedule: Schedule,
-        history: History,
-        resources: ExitStack,
-    ) -> None:
-        self._config, self._origin, self._schedule, self._history = config, origin, schedule, history
-        self._last_epoch = settings.count(config, "num_epochs", 5)
-        self._train_step = settings.required_callback(config, "train_step", "model, extern_data")
-        self._batching = Batching.from_config(config, train=True)
-        self._stops_on_non_finite = config.is_true("stop_on_nonfinite_train_score", True)
-        self._team, self._dataset = team, dataset
-        self._evaluation_sets = evaluation_sets(config, resources)
-        self._evaluator = Evaluator(config) if self._evaluation_sets else None
-        self.runner = Runner(config, {"train": self._dataset, **self._evaluation_sets}, origin, resources, team=team)
-        self._updater = Updater(config, self.runner, schedule.initial_rate)
-        self._saver = Saver(config, store, self.runner, self._updater, history)
-        with error_context(f"The optimizer state of {origin.path}"):
-            self._saved_random = self._updater.restore(origin.optimizer) if origin.optimizer else None
-        origin.optimizer, origin.weights = None, origin.progress and origin.weights  # These can be large.
+    def __init__(self, runner: Runner, data: ShardedData, manager: CheckpointManager, schedule: RateSchedule) -> None:
+        self._job = job = runner.job
+        self._runner = runner
+        self._team = runner.team
+        self._data = data
+        self._manager = manager
+        self._history = manager.history
+        self._schedule = schedule
+        scaler = runner.precision.new_scaler()
+        self._updater = Updater(job.updates, runner.model, runner.team, scaler, job.rates.initial_rate)
+        self.saver = Saver(manager, runner, self._updater, data.state)
+        self._position = Position.at_beginning(job, epoch=1, step=0)
+        self._epoch_to_rescore: int | None = None
 
-    def run(self) -> None:
-        origin, step = self._origin, self._origin.global_step
-        if self._saved_random:
-            set_random_state(self._saved_random, self.runner.device)
-        elif self._team.rank:  # Without seed_each_epoch, all ranks would draw the same.
-            self._seed(origin.finished_epochs + 1, step)
-        if origin.finished_epochs and not origin.progress:
-            self._make_up_for_lost_work(origin.finished_epochs, step)
-        self._load(origin.own_weights)
-        for epoch in range(origin.finished_epochs + 1, self._last_epoch + 1):
-            progress = Progress.from_state(origin.progress) if origin.progress else self._new_progress(epoch, step)
-            if not progress.trained:
-                self._train_epoch(progress)
-            origin.progress = origin.weights = origin.own_weights = None  # The saved position holds for one epoch only.
-            self._end_epoch(progress)
-            step = progress.step
-        log.info("All %d epochs are trained.", self._last_epoch)
+    # Resuming. The runner has loaded the leader's weights already.
 
-    def _train_epoch(self, progress: Progress) -> None:
-        runner, current, epoch = self.runner, progress.current, progress.epoch
-        base_rate = self._schedule.base_rate(self._history.epochs, epoch)
-        first_rate = self._schedule.effective_rate(base_rate, epoch, progress.first_step, 0.0)
-        self._history.epochs[epoch].error.clear()
-        log.info("Epoch %d begins at step %d with the learning rate %g.", epoch, progress.first_step, first_rate)
-        if self._config.is_true("seed_each_epoch", True):
-            self._seed(epoch, progress.first_step)
-        data = self._dataset.epoch(epoch)
-        saved_conditions, progress.conditions = progress.conditions, conditions(self._config, data, self._batching)
-        warn_of_changes(saved_conditions, progress.conditions, epoch)
+    def restore(self, start: RankStart) -> None:
+        """Takes the optimizer, the generators and the position from the save, and finishes the saved epoch."""
+        state = start.state
+        if state.optimizer:
+            with error_context(f"The optimizer state of {state.path}"):
+                self._updater.restore(state.optimizer, start.extras, state.weights)
+        if start.extras and start.extras.random:
+            set_random_state(start.extras.random, self._runner.device)
+        elif not self._team.is_leader:  # Without seed_each_epoch, all ranks would draw the same.
+            self._seed(state.finished_epochs + 1, state.global_step)
+        if start.data_states:
+            self._data.restore(start.data_states)
+        has_users_state = any(self._team.all_gather(self.saver.restore(start), "restore the saved state"))
+
+        if state.position is not None:
+            self._position = copy.deepcopy(state.position)
+            last_trained = self._position.epoch if self._position.trained else None
+        else:
+            self._position = Position.at_beginning(self._job, state.finished_epochs + 1, state.global_step)
+            last_trained = state.finished_epochs
+        # A save is from before its epoch's evaluation. What that does to the model or to users' state is done again.
+        if last_trained and (has_users_state or self._evaluation_changed_model(last_trained)):
+            self._epoch_to_rescore = last_trained
+        if state.position is None and state.finished_epochs:
+            # The last run may have ended between saving its epoch and pruning.
+            self._evaluate(state.finished_epochs, state.global_step, self._back_up(*self._evaluation_callbacks()))
+            if state.lacks_epoch_end or has_users_state:
+                self._finish_epoch(state.finished_epochs, saved=True)
+        self._load(start.own_weights)
+
+    def reopen_epoch(self, start: RankStart) -> OpenEpoch | None:
+        """Returns to the step of a save within an epoch. None if the save is not among an epoch's steps."""
+        if not self._position.has_begun or self._position.trained:
+            return None
+        # `epoch_start` runs again, to set up this process. What it does to weights and draws is then undone.
+        epoch = self._open_epoch()
+        log.info("Resuming after step %d of the epoch.", self._position.current.steps)
+        self._load(start.state.weights)
+        self._load(start.own_weights)
+        self._updater.restore_accumulation(start.state.accumulation)
+        self.saver.restore_users_state(start)
+        if start.extras and start.extras.random:
+            set_random_state(start.extras.random, self._runner.device)
+        self._adjust_rate(epoch)
+        return epoch
+
+    # The loop.
+
+    def run(self, interrupted: OpenEpoch | None) -> None:
+        if interrupted is not None:
+            self._train(interrupted)
+        while self._manager.goes_on_to(self._position.epoch):
+            if not self._position.trained:
+                with self._undone_if_stopped(self._job.steps.epoch_start):
+                    epoch = self._open_epoch()
+                self._train(epoch)
+            self._end_epoch()
+            self._position = Position.at_beginning(self._job, self._position.epoch + 1, self._position.step)
+
+    def _open_epoch(self) -> OpenEpoch:
+        position = self._position
+        number, first_step = position.epoch, position.first_step
+        base_rate = self._schedule.base_rate(self._history.epochs, number)
+        first_rate = self._schedule.effective_rate(base_rate, number, first_step, 0.0)
+        self._history.begin_epoch(number, base_rate)
+        log.info("Epoch %d begins at step %d with the learning rate %g.", number, first_step, first_rate)
+        if self._job.steps.seed_each_epoch:
+            self._seed(number, first_step)
+
+        with self._team.interruptible():
+            data = self._data.epoch(number)
+        position.cursor = self._data.cursor
+        present = conditions(self._job, data)
+        warn_of_changes(position.conditions, present, number)
+        warn_of_other_data(self._data.changes, data, self._data.seqs_done)
+        position.conditions = present
+
         self._updater.set_learning_rate(first_rate)
-        runner.model.train()
-        runner.call_back("epoch_start", current, progress.first_step)
-        if self._origin.progress:
-            self._return_to_saved_step(progress, base_rate)
+        self._runner.model.train()
+        with self._team.interruptible():
+            self._runner.call_back(self._job.steps.epoch_start, position.current, first_step)
+        position.has_begun = True
+        return OpenEpoch(data, base_rate, first_rate)
 
-        with runner.batches(current, data, self._batching, progress.cursor) as batches:
-            for batch, arrays in self._team.training_batches(batches, self._training_pass(data, progress)):
-                self._step(progress, batch, arrays)
-                self._adjust_rate(progress, base_rate)
+    def _train(self, epoch: OpenEpoch) -> None:
+        runner, team, position = self._runner, self._team, self._position
+        current = position.current
+        with runner.batches(current, epoch.data, self._job.batches.training, position.cursor) as batches:
+            # Between two batches, the team saves if that is due, and stops if that is asked.
+            for batch, arrays in team.training_batches(team.stop.until_cut_short(batches), self._training_pass(epoch)):
+                self._step(batch, arrays)
+                self._adjust_rate(epoch)
+        self._warn_of_idle_epoch()
+        self._updater.end_epoch()
 
-        if self._updater.pending_batches:
-            log.info("The last %d batches make no whole update and are discarded.", self._updater.pending_batches)
-            self._updater.discard()
-        if not current.steps:
-            log.warning("The training set has no sequence in epoch %d.", epoch)
-        runner.pass_ended(current, self._team.total(progress.tally).scores())
-        meta = epoch_meta(progress, first_rate, runner.device, self._team)
-        self._history.record(epoch, "train", current.scores, meta)
-        runner.call_back("epoch_end", current, progress.step)
-        progress.trained = True
+        with self._undone_if_stopped(self._job.steps.epoch_end):
+            runner.observers.pass_ended(current, team.sum_tallies(position.tally).scores())
+            meta = describe_epoch(position, epoch.first_rate, runner.device, team)
+            self._history.record(position.epoch, "train", current.scores, meta)
+            with team.interruptible():
+                runner.call_back(self._job.steps.epoch_end, current, position.step)
+        position.trained = True
 
-    def _step(self, progress: Progress, batch: Batch, arrays: Arrays) -> None:
-        runner, updater = self.runner, self._updater
-        context = runner.context("train_step", progress.epoch, progress.step, train_flag=True)
+    def _step(self, batch: Batch, arrays: Arrays) -> None:
+        runner, updater, position = self._runner, self._updater, self._position
+        context = runner.context("train_step", position.epoch, position.step, train_flag=True)
+        context.is_filler = isinstance(batch, Filler)
 
         def forward() -> torch.Tensor:
-            runner.call_step(self._train_step, runner.bind(batch, arrays))
+            runner.call_step(self._job.steps.train_step, runner.bind(position.current, batch, arrays))
             return objective(context.losses.values())
 
-        with runner.stepping(context, progress.current, batch):
-            updates = self._completes_update(progress, batch)
+        with runner.stepping(context, position.current, batch):
+            updates = self._completes_update(batch)
             self._team.backward(forward, updater.backward, updates)
-            measures = updater.update() if updates else None
-            losses = {} if isinstance(batch, Filler) else progress.tally.add(context.losses, measures)
-            if self._stops_on_non_finite and (names := progress.tally.non_finite()):
-                raise UserError(
-                    f"The train score {examples(names)} is not finite ({losses}). Nothing of this is saved. Look for "
-                    "the cause in this batch, lower the learning rate, or set stop_on_nonfinite_train_score = False."
-                )
-        step = Step(global_step=progress.step, batch=batch, losses=losses, learning_rate=updater.learning_rate)
-        progress.step, progress.cursor = progress.step + 1, batch.end
-        progress.unshared_updates += updates
-        runner.step_ended(progress.current, step)
+            measures = updater.update() if updates else {}
+            losses = {}
+            if not context.is_filler:
+                losses = count_losses(position.tally, context.losses, measures)
+            self._refuse_non_finite(losses)
 
-    def _end_epoch(self, progress: Progress) -> None:
-        epoch = progress.epoch
-        if saved := self._saver.gets_checkpoint(epoch, self._last_epoch):
-            self._saver.save_epoch(progress)
-        try:
-            self._evaluate(epoch, progress.step)
-            self._finish_epoch(epoch, saved)
-            if epoch < self._last_epoch:
+        step = Step(global_step=position.step, batch=batch, losses=losses, learning_rate=updater.learning_rate)
+        position.step += 1
+        position.cursor = batch.end
+        if not context.is_filler:
+            self._data.mark(batch)
+        position.unshared_updates += updates
+        runner.observers.step_ended(position.current, step)
+
+    def _end_epoch(self) -> None:
+        position = self._position
+        saved = self._manager.gets_checkpoint(position.epoch)
+        if saved:
+            self.saver.save(position, ends_epoch=True)
+        with self._undone_if_stopped(*self._evaluation_callbacks(), saves=not saved) as backup:
+            self._evaluate(position.epoch, position.step, backup)
+            self._finish_epoch(position.epoch, saved=saved)
+            if self._manager.goes_on_to(position.epoch + 1):
                 self._team.stop_if_asked()
+
+    def _evaluate(self, epoch: int, step: int, before: Backup) -> None:
+        """Leaves the random generators as it found them, so that neither stopping nor skipping a set changes draws."""
+        step = self._team.broadcast(step)
+        for named in self._job.data.evaluation_sets:
+            if self._history.has_scores(epoch, named.name) and epoch != self._epoch_to_rescore:
+                continue
+            with self.saver.average.swapped_in(), self._team.evaluating():
+                scores = evaluate(self._runner, named.name, epoch, step)
+            before.restore_generators()
+            meta = {}
+            if any(self._team.all_gather(before.model_has_changed(), "end the evaluation")):
+                meta[_CHANGED_MODEL] = True
+            self._history.record(epoch, named.name, scores, meta)
+
+    def _finish_epoch(self, epoch: int, *, saved: bool) -> None:
+        self._manager.finish_epoch(epoch, saved=saved)
+        self._runner.observers.epoch_ended(epoch, self._history.scores(epoch))
+
+    # Helpers.
+
+    @contextmanager
+    def _undone_if_stopped(self, *callbacks: object, saves: bool = True) -> Iterator[Backup]:
+        """A stop may leave callbacks half done, such as with weights swapped. It saves the state before the block."""
+        backup = self._back_up(*callbacks)
+        users_state = self.saver.copy_users_state()
+        try:
+            yield backup
         except Stopped:
-            if not saved:
-                self._saver.save_within_epoch(progress)
+            if saves:
+                backup.restore()
+                self.saver.set_users_state(users_state)
+                self.saver.save(self._position, ends_epoch=False)
             raise
 
-    def _evaluate(self, epoch: int, step: int) -> None:
-        """Leaves the random generators as it found them, so that neither stopping nor skipping a set changes draws."""
-        names = [name for name in self._evaluation_sets if not self._history.has_scores(epoch, name)]
-        if not (self._evaluator and names):
-            return
-        before, step = random_state(self.runner.device), self._team.from_leader(step)
-        with self._team.evaluating():
-            for name in names:
-                try:
-                    self._history.record(epoch, name, self._evaluator.scores(self.runner, name, epoch, step))
-                finally:
-                    set_random_state(before, self.runner.device)
+    def _back_up(self, *callbacks: object) -> Backup:
+        """The parameters are copied only if one of the `callbacks` that are about to run exists."""
+        return Backup(self._runner.model, self._runner.device, with_parameters=any(callbacks) and self._manager.saves)
 
-    def _training_pass(self, data: Epoch, progress: Progress) -> TrainingPass:
+    def _evaluation_callbacks(self) -> tuple[object, ...]:
+        if not self._job.data.evaluation_sets:
+            return ()
+        return self._job.steps.epoch_start, self._job.steps.epoch_end
+
+    def _evaluation_changed_model(self, epoch: int) -> bool:
+        entry = self._history.epochs.get(epoch)
+        return entry is not None and any(key.endswith(_CHANGED_MODEL) for key in entry.error)
+
+    def _warn_of_idle_epoch(self) -> None:
+        epoch, steps = self._position.epoch, self._position.current.steps
+        if not steps:
+            log.warning("The training set has no sequence in epoch %d.", epoch)
+        elif self._updater.pending_batches == steps:
+            log.warning(
+                "Epoch %d has made no update, as its %d batches are fewer than accum_grad_multiple_step. "
+                "Lower that, or batch_size.",
+                epoch,
+                steps,
+            )
+
+    def _training_pass(self, epoch: OpenEpoch) -> TrainingPass:
         return TrainingPass(
-            data=data,
-            progress=progress,
-            transfer=self.runner.transfer,
+            data=epoch.data,
+            position=self._position,
+            transfer=self._runner.transfer,
             optimizer=self._updater.optimizer,
-            completes_update=partial(self._completes_update, progress),
-            steps_call_for_save=self._saver.steps_call_for_save,
-            clock_calls_for_save=self._saver.clock_calls_for_save,
-            save=partial(self._saver.save_within_epoch, progress),
+            completes_update=self._completes_update,
+            steps_call_for_save=self._manager.steps_call_for_save,
+            clock_calls_for_save=self._manager.clock_calls_for_save,
+            save=partial(self.saver.save, self._position, ends_epoch=False),
         )
 
-    def _completes_update(self, progress: Progress, batch: Batch) -> bool:
-        return self._updater.is_due_after(progress.epoch, progress.step, batch.complete_frac)
+    def _completes_update(self, batch: Batch) -> bool:
+        return self._updater.is_due_after(self._position.epoch, self._position.step, batch.complete_frac)
+
+    def _refuse_non_finite(self, losses: Mapping[str, float]) -> None:
+        names = self._position.tally.non_finite()
+        if names and self._job.steps.stop_on_nonfinite_train_score:
+            raise UserError(
+                f"The train score {examples(names)} is not finite ({losses}). Nothing of this is saved. Look for "
+                "the cause in this batch, lower the learning rate, or set stop_on_nonfinite_train_score = False."
+            )
+
+    def _adjust_rate(self, epoch: OpenEpoch) -> None:
+        position = self._position
+        done = position.current.complete_frac
+        rate = self._schedule.effective_rate(epoch.base_rate, position.epoch, position.step, done)
+        self._updater.set_learning_rate(rate)
 
     def _seed(self, epoch: int, step: int) -> None:
         rank = [self._team.rank] if self._team.reduce_type else []
-        torch.manual_seed(epoch_seed(epoch, step, self._config.int("random_seed", 42) or 0, *rank))
-
-    def _finish_epoch(self, epoch: int, saved: bool) -> None:
-        self._saver.finish_epoch(epoch, saved)
-        for observer in self.runner.observers:
-            observer.epoch_ended(epoch, self._history.scores(epoch))
-
-    def _adjust_rate(self, progress: Progress, base_rate: float) -> None:
-        done = progress.current.complete_frac
-        self._updater.set_learning_rate(self._schedule.effective_rate(base_rate, progress.epoch, progress.step, done))
-
-    def _new_progress(self, epoch: int, step: int) -> Progress:
-        current = Pass(dataset_name="train", training=True, epoch=epoch)
-        return Progress(
-            epoch=epoch, step=step, current=current, tally=Tally(self._config.is_true("calculate_exp_loss"))
-        )
-
-    def _make_up_for_lost_work(self, epoch: int, step: int) -> None:
-        """The last run may have ended between saving this epoch and pruning."""
-        self._evaluate(epoch, step)
-        if self._origin.manifest and not self._origin.manifest.finished:
-            self._finish_epoch(epoch, saved=True)
-
-    def _return_to_saved_step(self, progress: Progress, base_rate: float) -> None:
-        """`epoch_start` has run again, to set up this process. What it did to weights and draws is undone."""
-        log.info("Resuming after step %d of the epoch.", progress.current.steps)
-        self._load(self._origin.weights)
-        self._load(self._origin.own_weights)
-        self._updater.restore_accumulation((self._origin.progress or {})["accumulation"])
-        if self._saved_random:
-            set_random_state(self._saved_random, self.runner.device)
-        self._adjust_rate(progress, base_rate)
-        self._origin.progress = self._origin.weights = self._origin.own_weights = None
+        torch.manual_seed(epoch_seed(epoch, step, self._job.general.random_seed, *rank))
 
     def _load(self, weights: Mapping[str, Any] | None) -> None:
         if weights:
-            own = self.runner.model.state_dict()
-            shares = {key: self._team.own_share(value, own.get(key)) for key, value in weights.items()}
-            self.runner.model.load_state_dict(shares, strict=False)
+            own = self._runner.model.state_dict()
+            shards = {key: self._team.local_shard(value, own.get(key)) for key, value in weights.items()}
+            self._runner.model.load_state_dict(shards, strict=False)

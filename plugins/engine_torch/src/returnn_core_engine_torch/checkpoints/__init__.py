@@ -1,1 +1,1 @@
-"""Checkpoints as checksummed units: saving, finding, resuming and pruning."""
+"""What is particular to torch's checkpoints: reading them safely, and our entry in the optimizer file."""

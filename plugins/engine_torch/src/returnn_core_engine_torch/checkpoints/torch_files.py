@@ -1,61 +1,88 @@
 """Reading torch files without executing them, and keeping what we write readable that way."""
 
 import argparse
-import os
 import pickle
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from returnn_core import UserError
-from returnn_core.kit import require_file
-from returnn_core_engine_torch.checkpoints.manifest import DamagedError
-from returnn_core_engine_torch.checkpoints.unit import MODEL, verify_file
 
 _DROPPED: Any = object()
 # What torch's unpickler runs into in a damaged file that has no checksums.
 _DAMAGE = (
-    *(pickle.UnpicklingError, struct.error, EOFError, RuntimeError),
-    *(AssertionError, AttributeError, LookupError, TypeError, ValueError),
+    pickle.UnpicklingError,
+    struct.error,
+    AssertionError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
 )
 
 
-def model_path(name: Any) -> str:
-    """The file that `name` means, with or without its `.pt`."""
-    name = os.fspath(name) if isinstance(name, os.PathLike) else name
-    complete = not isinstance(name, str) or os.path.isfile(name) or name.endswith((MODEL, ".safetensors"))
-    return require_file(name if complete else name + MODEL)
+class _Unread:
+    """Stands for a pickled class, function or object that is neither imported nor run."""
 
+    def __init__(self, *_arguments: Any) -> None:
+        pass
 
-def read_verified(path: str) -> Any:
-    if path.endswith(".safetensors"):
-        return _read_safetensors(path)
-    real_path = os.path.realpath(path) if os.path.islink(path) else path
-    stem = real_path.removesuffix(MODEL)
-    try:
-        verify_file(stem, real_path.removeprefix(stem))
-    except DamagedError as error:
-        raise DamagedError(
-            f"{error} Restore it or use another checkpoint. If you changed it on purpose, delete its manifest."
-        ) from None
-    return read_torch_file(path)
+    def __setstate__(self, _state: Any) -> None:
+        pass
 
 
 def read_torch_file(path: str) -> Any:
     try:
-        with torch.serialization.safe_globals(_harmless_globals()):
-            return torch.load(path, map_location="cpu", weights_only=True)
+        return _load(path)
     except _DAMAGE as error:
-        if foreign := re.search(r"GLOBAL (\S+)", str(error)):
-            raise UserError(
-                f"{path} holds an object of the kind {foreign[1]}, and loading it could run code. "
-                "If you trust the file, call torch.serialization.add_safe_globals([that class]) in the config."
-            ) from None
-        raise UserError(f"Cannot read {path} as a torch file ({type(error).__name__}). Restore it.") from None
+        foreign = re.search(r"GLOBAL (\S+)", str(error))
+        if not foreign:
+            raise UserError(f"Cannot read {path} as a torch file ({type(error).__name__}). Restore it.") from None
+    content = _read_without_pickled_options(path)
+    if content is None:
+        raise UserError(
+            f"{path} holds an object of the kind {foreign[1]}, and loading it could run code. "
+            "If you trust the file, call torch.serialization.add_safe_globals([that class]) in the config."
+        )
+    return content
+
+
+def _load(path: str, unread: Sequence[str] = ()) -> Any:
+    with torch.serialization.safe_globals([*_harmless_globals(), *((_Unread, name) for name in unread)]):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _read_without_pickled_options(path: str) -> dict[str, Any] | None:
+    """Older releases of RETURNN pickle the optimizer's options whole. The config supplies those anew.
+
+    None if it is no optimizer file, or has foreign objects in other places.
+    """
+    try:
+        with torch.serialization.safe_globals(_harmless_globals()):
+            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        content: dict[str, Any] = _load(path, foreign)
+        state_dict = content.get("optimizer", content)
+        state_dict["param_groups"] = [plain_values(group) for group in state_dict["param_groups"]]
+    except _DAMAGE:
+        return None
+    content.pop("optimizer_opts", None)
+    if _holds_unread(content):
+        return None
+    return content
+
+
+def _holds_unread(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return _holds_unread(list(value.items()))
+    if isinstance(value, list | tuple | set):
+        return any(map(_holds_unread, value))
+    return value is _Unread or isinstance(value, _Unread)
 
 
 def _harmless_globals() -> list[Any]:
@@ -65,7 +92,7 @@ def _harmless_globals() -> list[Any]:
     return [*named, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "?bBhHiIlLefd"), argparse.Namespace]
 
 
-def _read_safetensors(path: str) -> dict[str, Any]:
+def read_safetensors(path: str) -> dict[str, Any]:
     try:
         from safetensors import SafetensorError
         from safetensors.torch import load_file
@@ -79,7 +106,8 @@ def _read_safetensors(path: str) -> dict[str, Any]:
 
 def plain_values(options: Mapping[str, Any]) -> dict[str, Any]:
     """The entries that load with `weights_only`: NumPy numbers become Python's, classes and functions are left out."""
-    return {key: plain for key, value in options.items() if (plain := _plain(value)) is not _DROPPED}
+    converted = {key: _plain(value) for key, value in options.items()}
+    return {key: value for key, value in converted.items() if value is not _DROPPED}
 
 
 def _plain(value: Any) -> Any:
@@ -89,5 +117,11 @@ def _plain(value: Any) -> Any:
         return plain_values(value)
     if isinstance(value, list | tuple):
         items = [_plain(item) for item in value]
-        return _DROPPED if any(item is _DROPPED for item in items) else items if isinstance(value, list) else (*items,)
-    return value if isinstance(value, int | float | str | torch.Tensor | torch.dtype | None) else _DROPPED
+        if any(item is _DROPPED for item in items):
+            return _DROPPED
+        if isinstance(value, list):
+            return items
+        return tuple(items)
+    if isinstance(value, int | float | str | torch.Tensor | torch.dtype | None):
+        return value
+    return _DROPPED

@@ -8,7 +8,7 @@ import torch
 
 from returnn_core import UserError
 from returnn_core.kit import atomic_file, command_parser, examples, log, start_log
-from returnn_core_engine_torch.checkpoints.torch_files import model_path, read_torch_file, read_verified
+from returnn_core_engine_torch.checkpoints.file_format import TORCH_FILES
 
 
 def main(arguments: list[str]) -> None:
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--output_path", required=True, metavar="FILE", help="may exist if it is an earlier average")
     options = parser.parse_args(arguments)
     start_log()
-    paths, out = [model_path(name) for name in options.checkpoints], options.output_path
+    paths, out = [TORCH_FILES.model_path(name) for name in options.checkpoints], options.output_path
     if os.path.isfile(out) and os.path.getsize(out) and not _is_replaceable(out, paths):
         raise UserError(f"{out} exists, and is an input or not an average. Remove it, or choose another name.")
     average = _average(paths)
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> None:
 
 def _is_replaceable(out: str, inputs: Sequence[str]) -> bool:
     try:
-        content = read_torch_file(out)
+        content = TORCH_FILES.read(out)
     except UserError:
         return False
     is_input = any(os.path.samefile(out, path) for path in inputs)
@@ -44,7 +44,7 @@ def _is_replaceable(out: str, inputs: Sequence[str]) -> bool:
 
 
 def _read(path: str) -> dict[str, Any]:
-    content = read_verified(path)
+    content = TORCH_FILES.read_verified(path)
     if isinstance(content, Mapping) and isinstance(content.get("model"), Mapping):
         return dict(content)
     if isinstance(content, Mapping) and any(isinstance(value, torch.Tensor) for value in content.values()):
@@ -55,6 +55,7 @@ def _read(path: str) -> dict[str, Any]:
 def _average(paths: Sequence[str]) -> dict[str, Any]:
     """Holds the first checkpoint, the sums and one more at a time."""
     first = _read(paths[0])
+    first.pop("average", None)  # A config with weight_average would load that in place of the result.
     model, epochs, steps = first["model"], [first.get("epoch")], [first.get("step")]
     # In double precision, as half-precision sums overflow and lose the small differences that averaging is about.
     sums = {
@@ -67,23 +68,30 @@ def _average(paths: Sequence[str]) -> dict[str, Any]:
         _require_same_entries(model, other["model"], f"{paths[0]} and {path}")
         for key, total in sums.items():
             total += other["model"][key]
+        if other.get("frozen") != first.get("frozen"):
+            raise UserError(
+                f"{paths[0]} and {path} leave out other frozen weights. Average checkpoints of one training."
+            )
         epochs.append(other.get("epoch"))
         steps.append(other.get("step"))
     for key, total in sums.items():
         is_whole = not (model[key].is_floating_point() or model[key].is_complex())
         model[key] = (total / len(paths)).to(torch.float32 if is_whole else model[key].dtype)
     for name, values in (("epoch", epochs), ("step", steps)):
-        if known := [value for value in values if value is not None]:
+        known = [value for value in values if value is not None]
+        if known:
             first[name] = max(known)
         first[f"merged_{name}s"] = values
     return first
 
 
 def _require_same_entries(a: Mapping[str, Any], b: Mapping[str, Any], files: str) -> None:
-    if unshared := sorted(a.keys() ^ b.keys()):
+    unshared = sorted(a.keys() ^ b.keys())
+    if unshared:
         raise UserError(f"Only one of {files} has {examples(unshared, 10)}. Average checkpoints of the same model.")
     for key in a:
-        if len(shapes := {tuple(getattr(weights[key], "shape", ())) for weights in (a, b)}) > 1:
+        shapes = {tuple(getattr(weights[key], "shape", ())) for weights in (a, b)}
+        if len(shapes) > 1:
             raise UserError(
                 f"{files} have {key!r} in the shapes {sorted(shapes)}. Average checkpoints of the same model."
             )

@@ -7,20 +7,23 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from returnn_core import Config, UserError
+from returnn_core import UserError
 from returnn_core.kit import (
     atomic_file,
     command_parser,
     examples,
     install_hint,
-    load_config,
     log,
     parse_with_overrides,
+    start_config,
     start_log,
 )
-from returnn_core_engine_torch.checkpoints.origin import inference_origin
+from returnn_core_engine_torch.checkpoints.file_format import TORCH_FILES
 from returnn_core_engine_torch.commands.flat_step import FlatStep, size_name
+from returnn_core_engine_torch.commands.onnx_exporter import Exporter
+from returnn_core_engine_torch.job import TorchJob
 from returnn_core_engine_torch.runner import Runner
+from returnn_core_training.resume import find_inference_start
 
 _LENGTHS = (40, 400, 16000)  # Models on raw audio fail on the shorter ones.
 _OPSETS = range(9, 21)  # Those of torch's tracing exporter.
@@ -57,18 +60,18 @@ def main(arguments: list[str]) -> None:
 
     start_log(verbosity=options.verbosity)
     # The task comes first, as it decides whose dialect counts: a MiniReturnn train_step may stand beside the export's.
-    config = load_config([options.config], [*overrides, ("task", "forward")])
-    if callback := config.typed_value("startup_callback"):
-        callback(config=config)
-    if (inputs := config.typed_value("extern_data")) is None or callable(inputs):
+    config = start_config([options.config], [*overrides, ("task", "forward")])
+    inputs = config.typed_value("extern_data")
+    if inputs is None or callable(inputs):
         raise UserError(
             f"{options.config} does not describe its inputs, and an export has no dataset to tell them. "
             "Write extern_data as a dict, and forward_step(*, model, extern_data, **kwargs)."
         )
     device = dict(overrides).get("device", options.device)
     config.update({"load": options.checkpoint, "device": device} | dict.fromkeys(_TURNED_OFF))
+    job = TorchJob.parse(config, "export")
     with ExitStack() as resources:
-        content = _export(config, Runner(config, {}, inference_origin(config), resources), options)
+        content = _export(Runner(job, {}, find_inference_start(job, TORCH_FILES), resources), options)
     try:
         os.makedirs(os.path.dirname(options.out) or ".", exist_ok=True)
         with atomic_file(options.out) as temporary:
@@ -78,16 +81,17 @@ def main(arguments: list[str]) -> None:
     log.info("Wrote %s.", options.out)
 
 
-def _export(config: Config, runner: Runner, options: argparse.Namespace) -> bytes:
+def _export(runner: Runner, options: argparse.Namespace) -> bytes:
     from returnn_core_engine_torch.commands.onnx_graph import OnnxGraph
 
     runner.model.eval()
-    step = FlatStep(config, runner)
+    step = FlatStep(runner)
     inputs = _chosen(options.input_names, "--input_names", step.default_inputs(), step.input_axes)
     try:
         length = _working_length(step, list(inputs), [options.length] if options.length else _LENGTHS)
     except KeyError as error:
-        if not (left_out := [key for key in step.input_axes if (key,) == error.args and key not in inputs]):
+        left_out = [key for key in step.input_axes if (key,) == error.args and key not in inputs]
+        if not left_out:
             raise
         raise UserError(f"forward_step reads {left_out[0]!r}, which --input_names leaves out. Add it there.") from None
     defaults = [name for name in step.output_axes if not name.endswith(size_name("", 0))]
@@ -98,7 +102,8 @@ def _export(config: Config, runner: Runner, options: argparse.Namespace) -> byte
 
     traced, longer, single = (step.example(list(inputs), *size) for size in _sizes(length))
     graph = OnnxGraph(step, inputs, outputs)
-    graph.trace(runner.model, traced, longer, options.opset, require_inputs=bool(options.input_names))
+    exporter = Exporter(runner.job.config.typed_value("export"), options.opset)
+    graph.trace(runner.model, traced, longer, exporter, require_inputs=bool(options.input_names))
     if not options.no_check:
         graph.check([longer, single])
     return graph.content
@@ -111,7 +116,8 @@ def _sizes(length: int) -> list[tuple[int, int]]:
 
 def _chosen(flag_value: str | None, flag: str, defaults: Sequence[str], known: Collection[str]) -> dict[str, str]:
     names = [name.strip() for name in flag_value.split(",") if name.strip()] if flag_value else list(defaults)
-    if not (unknown := [name for name in names if name not in known]):
+    unknown = [name for name in names if name not in known]
+    if not unknown:
         return {name: name for name in names}
     # A known name in another one's place is more likely a slip than a wish to swap them.
     if len(names) != len(defaults) or any(

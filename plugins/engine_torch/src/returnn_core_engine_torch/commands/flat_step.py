@@ -5,10 +5,8 @@ from typing import Any
 
 import torch
 
-from returnn_core import Config, Dim, Tensor, TensorDict, UserError
+from returnn_core import Dim, Tensor, TensorDict, UserError
 from returnn_core.kit import examples, run_context_ctx
-from returnn_core_engine_torch import settings
-from returnn_core_engine_torch.data.extern_data import templates
 from returnn_core_engine_torch.runner import Runner
 from returnn_core_engine_torch.steps.tensor_ops import dtype_name
 
@@ -22,12 +20,15 @@ def size_name(key: str, axis: int) -> str:
 class FlatStep:
     """Inputs and outputs are named by their keys, and the lengths along a dynamic axis by `size_name`."""
 
-    def __init__(self, config: Config, runner: Runner) -> None:
-        self._runner, self._step = runner, settings.required_callback(config, "forward_step", "model, extern_data")
-        declared = templates(config.typed_value("extern_data"), "extern_data").data
+    def __init__(self, runner: Runner) -> None:
+        job = runner.job
+        if not isinstance(job.data.extern_data, TensorDict):
+            raise ValueError("An export needs extern_data as a dict.")
+        self._runner = runner
+        self._step = job.forward.forward_step
+        self._expected = job.forward.model_outputs
+        declared = job.data.extern_data.data
         self._inputs = {k: t for k, t in declared.items() if t.available_for_inference and t.dtype != "string"}
-        outputs = config.typed_value("model_outputs")
-        self._expected = None if outputs is None else templates(outputs, "model_outputs")
         self.input_axes: dict[str, tuple[Dim, ...]] = {}
         self.output_axes: dict[str, tuple[Dim, ...]] = {}  # Known after a call.
         for key, template in self._inputs.items():
@@ -64,15 +65,20 @@ class FlatStep:
         return {name: inputs[name] for name in names}
 
     def __call__(self, inputs: Mapping[str, torch.Tensor]) -> Tensors:
-        expected = None if self._expected is None else self._expected.copy_template()
-        for template in [*self._inputs.values(), *(expected.data.values() if expected else ())]:
+        expected = None
+        expected_entries: dict[str, Tensor] = {}
+        if self._expected is not None:
+            expected = self._expected.copy_template()
+            expected_entries = expected.data
+        for template in [*self._inputs.values(), *expected_entries.values()]:
             for dim in template.dims:
                 dim.reset_sizes()
         runner = self._runner
         context = runner.context("forward_step", *runner.model_arguments, expected_outputs=expected)
         with torch.no_grad(), run_context_ctx(context), runner.precision.default_dtype():
             runner.call_step(self._step, self._bind(inputs))
-        if unmarked := [name for name in (expected.data if expected else ()) if name not in context.outputs]:
+        unmarked = [name for name in expected_entries if name not in context.outputs]
+        if unmarked:
             raise UserError(f"forward_step did not mark {examples(unmarked)}. Mark all that model_outputs lists.")
         if not context.outputs.data:
             raise UserError("forward_step marked no output. Call get_run_ctx().mark_as_output(tensor, name).")
@@ -90,9 +96,9 @@ class FlatStep:
             raw = inputs[key]
             for axis, dim in enumerate(template.dims):
                 if dim.is_dynamic():
-                    if dim not in sizes:  # No input has the lengths, so there is no padding.
-                        sizes[dim] = torch.ones(raw.shape[:1] if axis else (), dtype=torch.int32) * raw.shape[axis]
                     over = template.dims[:1] if axis else ()
+                    if dim not in sizes:  # No input has the lengths, so there is no padding.
+                        sizes[dim] = torch.ones(raw.shape[: len(over)], dtype=torch.int32) * raw.shape[axis]
                     dim.dyn_size_ext = Tensor(size_name(key, axis), over, "int32", raw_tensor=sizes[dim].int())
             extern_data.data[key] = template.copy_template(dtype=dtype_name(raw))
             extern_data[key].raw_tensor = raw
@@ -106,7 +112,8 @@ class FlatStep:
                 raise UserError(f"The output {key!r} is not a torch tensor, and so cannot be exported. Leave it out.")
             flat[key], self.output_axes[key] = tensor.raw_tensor, tensor.dims
             for axis, dim in enumerate(tensor.dims):
-                if (sizes := dim.dyn_size_ext) is not None and sizes.raw_tensor is not None:
+                sizes = dim.dyn_size_ext
+                if sizes is not None and sizes.raw_tensor is not None:
                     name = size_name(key, axis)
                     flat[name], self.output_axes[name] = torch.as_tensor(sizes.raw_tensor), sizes.dims
         return flat

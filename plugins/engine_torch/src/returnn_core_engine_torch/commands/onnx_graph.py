@@ -1,9 +1,9 @@
 """Tracing a `FlatStep` into an ONNX graph, and making sure that the graph holds beyond the traced batch."""
 
-import io
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -14,6 +14,7 @@ import torch
 from returnn_core import UserError
 from returnn_core.kit import log
 from returnn_core_engine_torch.commands.flat_step import FlatStep, Tensors
+from returnn_core_engine_torch.commands.onnx_exporter import Exporter
 
 _TOLERANCE = 1e-3  # Of an output's largest value. Runtimes sum in other orders, but a frozen length errs by far more.
 
@@ -36,14 +37,33 @@ _REPAIRS: dict[str, Any] = {"flatten": _flatten, "unflatten": _unflatten, "__flo
 
 
 class _Traceable(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module, step: FlatStep, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        super().__init__()
-        self.model, self._step, self._inputs, self._outputs = model, step, inputs, outputs
+    """From a dict of inputs to a dict of outputs, both by their names in the graph."""
 
-    def forward(self, *values: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with mock.patch.multiple(torch.Tensor, **_REPAIRS):
-            results = self._step(dict(zip(self._inputs, values, strict=True)))
-        return tuple(results[name].clone() for name in self._outputs)  # Each name needs a value of its own.
+    def __init__(
+        self, model: torch.nn.Module, step: FlatStep, inputs: Mapping[str, str], outputs: Mapping[str, str]
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self._step = step
+        self._inputs = inputs
+        self._outputs = outputs
+
+    def forward(self, data: Tensors) -> Tensors:
+        with mock.patch.multiple(torch.Tensor, **_REPAIRS), _unfused_attention():
+            results = self._step({name: data[public] for name, public in self._inputs.items()})
+        # Each name needs a value of its own.
+        return {public: results[name].clone() for name, public in self._outputs.items()}
+
+
+@contextmanager
+def _unfused_attention() -> Iterator[None]:
+    """Without gradients, torch's attention modules take a fused path that has no ONNX form."""
+    previous = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(previous)
 
 
 class OnnxGraph:
@@ -54,21 +74,19 @@ class OnnxGraph:
         self._suspects: list[str] = []
         self.content = b""
 
-    def trace(self, model: torch.nn.Module, example: Tensors, other: Tensors, opset: int, require_inputs: bool) -> None:
+    def trace(
+        self, model: torch.nn.Module, example: Tensors, other: Tensors, exporter: Exporter, require_inputs: bool
+    ) -> None:
         """`other` has other sizes than `example`, to show which axes of the outputs vary."""
-        file, axes = io.BytesIO(), self._dynamic_axes(example, other)
+        axes = self._dynamic_axes(example, other)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
-                torch.onnx.export(
-                    _Traceable(model, self._step, list(self._inputs), list(self._outputs)).eval(),
-                    tuple(example.values()),
-                    file,  # type: ignore[arg-type]
-                    input_names=list(self._inputs.values()),
-                    output_names=list(self._outputs.values()),
-                    dynamic_axes=axes,
-                    opset_version=opset,
-                    dynamo=False,  # That exporter cannot follow lengths that are values of a tensor.
+                content = exporter.export(
+                    _Traceable(model, self._step, self._inputs, self._outputs).eval(),
+                    {public: example[name] for name, public in self._inputs.items()},
+                    list(self._outputs.values()),
+                    axes,
                 )
             except torch.onnx.OnnxExporterError as error:
                 reason = str(error).partition("\n")[0][:300]
@@ -76,7 +94,7 @@ class OnnxGraph:
         own = ("returnn_core", torch.__path__[0])
         places = (f"{w.filename}:{w.lineno}" for w in caught if w.category.__name__ == "TracerWarning")
         self._suspects = [place for place in dict.fromkeys(places) if not any(part in place for part in own)]
-        graph = onnx.load_from_string(file.getvalue())
+        graph = onnx.load_from_string(content)
         self._restore_inputs(graph.graph, example, axes, require_inputs)
         self.content = graph.SerializeToString()
 
@@ -132,7 +150,9 @@ class OnnxGraph:
                 first, second = wanted[name].numpy(force=True), again[name].numpy(force=True)
                 if not np.array_equal(first, second, equal_nan=True):
                     log.warning("The output %r is random, so the graph's cannot be compared with it.", name)
-                elif problem := _difference(result, first):
+                    continue
+                problem = _difference(result, first)
+                if problem:
                     raise self._failure(f"{where}, the output {name!r} {problem}.")
 
     def _failure(self, problem: str) -> UserError:
@@ -153,11 +173,10 @@ def _difference(got: Any, wanted: Any) -> str | None:
         return f"has the shape {got.shape}, not {wanted.shape}"
     if wanted.dtype.kind != "f":
         # Near ties may fall either way in an argmax.
-        return (
-            f"differs in {share:.0%} of its values"
-            if (share := np.sum(got != wanted) / (got.size or 1)) > 0.01
-            else None
-        )
+        share = np.sum(got != wanted) / (got.size or 1)
+        if share > 0.01:
+            return f"differs in {share:.0%} of its values"
+        return None
     allowed = _TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
     if np.allclose(got, wanted, rtol=0, atol=allowed, equal_nan=True):
         return None

@@ -1,1 +1,1 @@
-"""From the datasets of a config to the `extern_data` of a step."""
+"""From a batch to the `extern_data` of a step."""

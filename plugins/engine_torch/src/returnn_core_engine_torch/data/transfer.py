@@ -23,9 +23,14 @@ class Transfer:
     def arrays(self, batch: Batch) -> Arrays:
         return {key: self._tensor(array) for key, array in batch.data.items()}
 
-    def ahead(self, batches: Generator[Batch, None, None]) -> Generator[tuple[Batch, Arrays], None, None]:
-        """On CUDA, a thread pins and copies the next batch on a stream of its own while the step runs."""
-        if self._stream is None:
+    def ahead(
+        self, batches: Generator[Batch, None, None], *, threaded: bool = True
+    ) -> Generator[tuple[Batch, Arrays], None, None]:
+        """On CUDA, a thread pins and copies the next batch on a stream of its own while the step runs.
+
+        That thread also pulls `batches`. Without `threaded` there is none, as a dataset may be bound to this one.
+        """
+        if self._stream is None or not threaded:
             with closing(batches):
                 yield from ((batch, self.arrays(batch)) for batch in batches)
             return

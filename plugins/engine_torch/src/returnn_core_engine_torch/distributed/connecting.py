@@ -3,6 +3,8 @@
 import os
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -23,17 +25,31 @@ def connect(launch: Launch, device: torch.device, backend: str | None, timeout: 
     if dist.is_initialized():  # By the config's own code.
         return
     backend = _backend(backend, device)
-    if missing := [name for name in ("MASTER_ADDR", "MASTER_PORT") if not os.environ.get(name)]:
+    missing = [name for name in ("MASTER_ADDR", "MASTER_PORT") if not os.environ.get(name)]
+    if missing:
         raise UserError(f"torch_distributed needs the variable {missing[0]}. Start the run with torchrun.")
     log.info("Rank %d of %d, on %s, joins the others through %s.", launch.rank, launch.size, device, backend)
     try:
         store, _, _ = next(rendezvous("env://", timeout=timeout))
         store = PrefixStore(_name_of_attempt(store, launch, timeout), store)
-        dist.init_process_group(backend, store=store, rank=launch.rank, world_size=launch.size, timeout=timeout)
     except (dist.DistError, TimeoutError) as error:
         raise UserError(
             f"Rank {launch.rank} cannot join the others at {os.environ['MASTER_ADDR']}:{os.environ['MASTER_PORT']}: "
             f"{error} Look into their logs for an error at the start, and check that the address can be reached."
+        ) from None
+    with explaining_gloo(launch.rank):
+        dist.init_process_group(backend, store=store, rank=launch.rank, world_size=launch.size, timeout=timeout)
+
+
+@contextmanager
+def explaining_gloo(rank: int) -> Iterator[None]:
+    """gloo offers the address of the host name, or loopback, which other machines may be unable to reach."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise UserError(
+            f"Rank {rank} has found the others, but cannot connect to them: {error} Every backend needs gloo too. "
+            "Set GLOO_SOCKET_IFNAME to the network interface that joins the machines, as `ip address` lists it."
         ) from None
 
 
@@ -46,7 +62,9 @@ def _backend(asked: str | None, device: torch.device) -> str:
             f"torch_distributed: this torch cannot use the backend {asked or backend!r} on the device {device}. "
             "Remove the option, or use 'gloo'."
         )
-    return "cpu:gloo,cuda:nccl" if backend == "nccl" else backend  # The user's code may send CPU tensors too.
+    if backend == "nccl":
+        return "cpu:gloo,cuda:nccl"  # The user's code may send CPU tensors too.
+    return backend
 
 
 def _name_of_attempt(store: Any, launch: Launch, timeout: timedelta) -> str:

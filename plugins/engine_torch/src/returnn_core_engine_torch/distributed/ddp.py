@@ -1,7 +1,7 @@
 """`reduce_type = "grad"`: DistributedDataParallel around the whole step function."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -33,13 +33,16 @@ class DdpTeam(LockstepTeam):
         if self._is_first_step:
             self._is_first_step = False
             # After resuming amid an accumulation, the wrapper has to learn what the earlier batches did and used.
-            if used := [param for param in self._model.parameters() if param.grad is not None]:
+            used = [param for param in self._model.parameters() if param.grad is not None]
+            if used:
                 wrapper.require_forward_param_sync = False
 
                 def step() -> torch.Tensor:
                     return sum((param.flatten()[:0].sum() for param in used), forward())
 
-        with nullcontext() if completes_update or not hasattr(wrapper, "no_sync") else wrapper.no_sync():
+        with ExitStack() as stack:
+            if not completes_update and hasattr(wrapper, "no_sync"):
+                stack.enter_context(wrapper.no_sync())
             backward(wrapper(step))
         if completes_update and not any(map(self._options.options.get, _ALLOWING_UNUSED)):
             self._refuse_unused_parameters()
@@ -59,7 +62,8 @@ class DdpTeam(LockstepTeam):
 
     def _refuse_unused_parameters(self) -> None:
         """The wrapper would let this update through with gradients that are not averaged."""
-        if unused := [name for name, p in self._model.named_parameters() if p.requires_grad and p.grad is None]:
+        unused = [name for name, p in self._model.named_parameters() if p.requires_grad and p.grad is None]
+        if unused:
             raise UserError(
                 f"The parameters {examples(unused)} got no gradient. Give torch_distributed the entry "
                 "'options': {'find_unused_parameters': True}, or the reduce_type 'grad_explicit'."

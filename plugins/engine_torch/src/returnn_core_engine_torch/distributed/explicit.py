@@ -17,12 +17,13 @@ class ExplicitTeam(LockstepTeam):
         if not completes_update:
             return
         named = list(self._model.named_parameters())
-        rows = self._group.table([param.grad is not None for _, param in named], "average the gradients")
+        rows = self._group.all_gather_numbers([param.grad is not None for _, param in named], "average the gradients")
         gradients: list[Any] = []
         # What no rank has used keeps None, so that the optimizer passes over it as in a single process.
         for (name, param), used in zip(named, zip(*rows, strict=True), strict=True):
             if any(used):
-                param.grad = torch.zeros_like(param) if param.grad is None else param.grad
+                if param.grad is None:
+                    param.grad = torch.zeros_like(param)
                 if param.grad.is_sparse:
                     raise UserError(
                         f"The gradient of {name!r} is sparse. Make it dense, or use the reduce_type 'param'."

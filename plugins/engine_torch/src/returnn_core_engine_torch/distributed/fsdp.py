@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import attrs
 import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
@@ -12,21 +13,26 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from returnn_core import UserError
 from returnn_core.kit import examples, log
+from returnn_core_engine_torch.checkpoints.resume_entry import RankState
 from returnn_core_engine_torch.data.transfer import Transfer
 from returnn_core_engine_torch.distributed.fsdp_usage import Usage
 from returnn_core_engine_torch.distributed.lockstep import LockstepTeam, StepModule
-from returnn_core_engine_torch.distributed.several import map_tensors
-from returnn_core_engine_torch.distributed.team import Batches, Snapshot
+from returnn_core_engine_torch.distributed.several import map_state
+from returnn_core_engine_torch.distributed.team import Batches
 from returnn_core_engine_torch.weights.model import users_module
+from returnn_core_training.process import stop_for
 
 
 class FsdpTeam(LockstepTeam):
     holds_whole_model = False
 
-    def adopt(self, model: torch.nn.Module) -> None:
+    def attach_model(self, model: torch.nn.Module) -> None:
         """The model is still on the CPU. Each unit goes to the device as it is divided."""
-        super().adopt(model)
-        if scalars := [name for name, param in model.named_parameters() if not param.ndim]:
+        super().attach_model(model)
+        if self._device.type == "cpu" and not hasattr(torch.cpu.Stream, "record_event"):
+            raise UserError(f"With torch {torch.__version__}, 'fsdp' needs a GPU. Update torch, or use 'grad'.")
+        scalars = [name for name, param in model.named_parameters() if not param.ndim]
+        if scalars:
             raise UserError(
                 f"'fsdp' cannot divide the scalar parameters {examples(scalars)}. Give them the shape (1,)."
             )
@@ -37,7 +43,8 @@ class FsdpTeam(LockstepTeam):
             fully_shard(unit, **arguments)
         self._root: Any = StepModule(model)
         fully_shard(self._root, **arguments)
-        if send_zeros_for_unused := getattr(self._root, "set_reduce_scatter_unused_params", None):
+        send_zeros_for_unused = getattr(self._root, "set_reduce_scatter_unused_params", None)
+        if send_zeros_for_unused:
             send_zeros_for_unused(True)
         else:
             log.warning("With 'fsdp' and this torch, all ranks have to use the same parameters in a step.")
@@ -47,9 +54,9 @@ class FsdpTeam(LockstepTeam):
     def evaluation_batches(self, batches: Batches, transfer: Transfer) -> Batches:
         while True:
             item = next(batches, None)
-            rows = self._group.table([item is not None, self.stop.signal or 0], "evaluate a batch")
+            rows = self._group.all_gather_numbers([item is not None, self.stop.signal or 0], "evaluate a batch")
             has_batch, signals = zip(*rows, strict=True)
-            self._stop_for(int(max(signals)))
+            stop_for(int(max(signals)))
             if not any(has_batch):
                 return
             yield self._with_fillers(item, has_batch, transfer)
@@ -58,20 +65,22 @@ class FsdpTeam(LockstepTeam):
         self._call(forward)
         self._reshard()
 
-    def collect(self, own: Snapshot) -> Snapshot | None:
+    def gather_states(self, own: RankState) -> list[RankState]:
         def whole(tensor: torch.Tensor) -> torch.Tensor | None:
             if not isinstance(tensor, DTensor):
                 return tensor
             gathered = tensor.full_tensor()
-            return gathered.cpu() if self.is_leader else None
+            if self.is_leader:
+                return gathered.cpu()
+            return None
 
         with self._group.doing("waits to gather the parts of the model"):
-            gathered = Snapshot(*map_tensors(whole, tuple(own)))
-        if gathered.progress is not None and not self.is_leader:
-            del gathered.progress["accumulation"]  # Each backward pass averages, so the leader's holds for all.
-        return super().collect(gathered)
+            gathered = map_state(whole, own)
+        if not self.is_leader:  # Each backward pass averages, so the leader's gradients hold for all.
+            gathered = attrs.evolve(gathered, accumulation=None)
+        return super().gather_states(gathered)
 
-    def own_share(self, whole: torch.Tensor, like: torch.Tensor | None) -> torch.Tensor:
+    def local_shard(self, whole: torch.Tensor, like: torch.Tensor | None) -> torch.Tensor:
         if not isinstance(like, DTensor) or whole.shape != like.shape:
             return whole
         return distribute_tensor(whole.to(self._device), like.device_mesh, like.placements)
@@ -107,13 +116,15 @@ def _units(model: torch.nn.Module, asked: tuple[Any, ...] | None) -> dict[str, t
         return _listed_layers(model)
     units: dict[str, torch.nn.Module] = {}
     for wanted in asked:
-        if not (names := [name for name, module in model.named_modules() if name and _matches(wanted, name, module)]):
+        names = [name for name, module in model.named_modules() if name and _matches(wanted, name, module)]
+        if not names:
             raise UserError(
                 f"shard_modules has {wanted!r}, which matches no module. "
                 f"Use a class, or a pattern for names such as {examples([name for name, _ in model.named_children()])}."
             )
         units.update((name, model.get_submodule(name)) for name in names)
-    if unfit := [name for name, module in units.items() if not _can_be_unit(model, module)]:
+    unfit = [name for name, module in units.items() if not _can_be_unit(model, module)]
+    if unfit:
         raise UserError(
             f"shard_modules matches {examples(unfit)}. Name only torch modules that have a forward method and share "
             "no parameter with others."

@@ -46,7 +46,9 @@ class Usage:
         earlier = {name for name, param in named.items() if param.grad is not None}
         self._reached.clear()
         yield
-        rows = self._group.table([counts and name in self._reached for name in named], "average the gradients")
+        rows = self._group.all_gather_numbers(
+            [counts and name in self._reached for name in named], "average the gradients"
+        )
         for (name, param), reached in zip(named.items(), zip(*rows, strict=True), strict=True):
             if name in self._followed and name not in earlier and not any(reached):
                 param.grad = None
@@ -56,16 +58,19 @@ class Usage:
             self._agree_on(index)
 
     def _agree_on(self, index: int) -> None:
-        indices = [int(own) for (own,) in self._group.table([index], "gather a module")]
-        if other := next((rank for rank, own in enumerate(indices) if own != indices[0]), None):
-            first, second = (
-                "ends its step" if indices[rank] == _END else f"calls {self._names[indices[rank]]!r}"
-                for rank in (0, other)
-            )
+        indices = [int(own) for (own,) in self._group.all_gather_numbers([index], "gather a module")]
+        other = next((rank for rank, own in enumerate(indices) if own != indices[0]), None)
+        if other is not None:
             raise UserError(
-                f"With 'fsdp', all ranks have to call the same sharded modules, but rank 0 {first} where rank {other} "
-                f"{second}. Give torch_distributed shard_modules without those whose calls depend on data or chance."
+                f"With 'fsdp', all ranks have to call the same sharded modules, but rank 0 {self._doing(indices[0])} "
+                f"where rank {other} {self._doing(indices[other])}. Give torch_distributed shard_modules without "
+                "those whose calls depend on data or chance."
             )
+
+    def _doing(self, index: int) -> str:
+        if index == _END:
+            return "ends its step"
+        return f"calls {self._names[index]!r}"
 
     def _follow(self, prefix: str, _module: torch.nn.Module, _arguments: Any) -> None:
         """The gathered parameters are objects of their own, which torch keeps from call to call."""

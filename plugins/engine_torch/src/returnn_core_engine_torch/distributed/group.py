@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from returnn_core import UserError
+from returnn_core_engine_torch.distributed.connecting import explaining_gloo
 from returnn_core_engine_torch.distributed.watch import Watch
 
 T = TypeVar("T")
@@ -20,9 +21,12 @@ _LONGEST_NAP_SECONDS = 0.02
 
 class Group:
     def __init__(self, timeout: timedelta, *, on_cpu: bool) -> None:
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        self._control, self._on_cpu = dist.new_group(backend="gloo", timeout=timeout), on_cpu
-        self.watch = Watch(dist.new_group(backend="gloo", timeout=timeout))
+        self.rank = dist.get_rank()
+        self.size = dist.get_world_size()
+        self._on_cpu = on_cpu
+        with explaining_gloo(self.rank):
+            self._control = dist.new_group(backend="gloo", timeout=timeout)
+            self.watch = Watch(dist.new_group(backend="gloo", timeout=timeout))
 
     def close(self) -> None:
         self.watch.finish()
@@ -36,7 +40,7 @@ class Group:
         finally:
             self.watch.activity = before
 
-    def table(
+    def all_gather_numbers(
         self, row: Sequence[float], purpose: str, meanwhile: Callable[[float], None] | None = None
     ) -> list[list[float]]:
         """Each rank's numbers, from one small all-reduce. `meanwhile` is told the seconds waited, again and again."""
@@ -51,13 +55,13 @@ class Group:
             work.wait()
         return table.tolist()
 
-    def from_all(self, value: T, purpose: str) -> list[T]:
+    def all_gather(self, value: T, purpose: str) -> list[T]:
         values = [value] * self.size
         with self._waiting(purpose):
             dist.all_gather_object(values, value, self._control)
         return values
 
-    def from_rank(self, source: int, value: T, purpose: str) -> T:
+    def broadcast(self, source: int, value: T, purpose: str) -> T:
         box = [value if source == self.rank else None]
         with self._waiting(purpose):
             dist.broadcast_object_list(box, source, self._control)
@@ -73,7 +77,9 @@ class Group:
             dist.recv_object_list(box, rank, self._control)
         return box[0]
 
-    def copy_from(self, source: int, tensors: Iterable[torch.Tensor], purpose: str, *, takes: bool = True) -> None:
+    def broadcast_tensors(
+        self, source: int, tensors: Iterable[torch.Tensor], purpose: str, *, takes: bool = True
+    ) -> None:
         """Overwrites the tensors with those of `source`, on the ranks that say `takes`."""
         for bucket in _buckets(tensors):
             flat = self._flattened(bucket)
@@ -86,10 +92,11 @@ class Group:
         """Overwrites the tensors with their mean over the ranks that count. Integers come from the first of these."""
         tensors = list(tensors)
         whole_numbers = [tensor for tensor in tensors if not _is_fractional(tensor)]
-        self.copy_from(counted.index(True), whole_numbers, purpose)
+        self.broadcast_tensors(counted.index(True), whole_numbers, purpose)
         for bucket in _buckets(filter(_is_fractional, tensors)):
             flat = self._flattened(bucket)
-            flat = flat.float() if flat.element_size() < 4 else flat
+            if flat.element_size() < 4:
+                flat = flat.float()
             if not counted[self.rank]:
                 flat.zero_()
             with self._waiting(purpose):
@@ -98,10 +105,14 @@ class Group:
 
     def _flattened(self, bucket: list[torch.Tensor]) -> torch.Tensor:
         flat = torch.cat([tensor.detach().reshape(-1) for tensor in bucket])
-        return flat.cpu() if self._on_cpu else flat
+        if self._on_cpu:
+            return flat.cpu()
+        return flat
 
     def _group_for(self, tensor: torch.Tensor) -> Any:
-        return self._control if tensor.is_cpu else None
+        if tensor.is_cpu:
+            return self._control
+        return None
 
     @contextmanager
     def _waiting(self, purpose: str) -> Iterator[None]:

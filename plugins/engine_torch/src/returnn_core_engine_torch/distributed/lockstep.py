@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import attrs
 import torch
 
 from returnn_core.kit import Batch
+from returnn_core_engine_torch.checkpoints.resume_entry import RankState
 from returnn_core_engine_torch.data.transfer import Arrays, Transfer
-from returnn_core_engine_torch.distributed.rank_states import RankState, rank_state
-from returnn_core_engine_torch.distributed.several import SeveralRanks
-from returnn_core_engine_torch.distributed.team import Batches, Filler, Snapshot, TrainingPass
+from returnn_core_engine_torch.distributed.several import SeveralRanks, epoch_is_over, share_done
+from returnn_core_engine_torch.distributed.team import Batches, TrainingPass
+from returnn_core_training.data import Filler
 
 _FILLER_TAG = "<filler>"
 
@@ -33,28 +35,37 @@ class LockstepTeam(SeveralRanks):
     _weight = 1.0
 
     def training_batches(self, batches: Batches, training: TrainingPass) -> Batches:
-        progress, waits_for_all, due, source = training.progress, self._waits_for_all(training), False, 0
+        position = training.position
+        waits_for_all = self._waits_for_all(training)
+        save_is_due = False
         while True:
             item = next(batches, None)
-            done = 1.0 if item is None else math.nan if item[0].complete_frac is None else item[0].complete_frac
-            row = [item is not None, done, due, self.stop.signal or 0]
-            has_batch, dones, dues, signals = zip(*self._group.table(row, f"begin step {progress.step}"), strict=True)
-            self._save_or_stop(training, any(dues), int(max(signals)))
-            if not (any(has_batch) if waits_for_all else all(has_batch)):
+            row = [item is not None, share_done(item[0] if item else None), save_is_due, self.stop.signal or 0]
+            rows = self._group.all_gather_numbers(row, f"begin step {position.step}")
+            has_batch, shares_done, saves_due, signals = zip(*rows, strict=True)
+            self._save_or_stop(training, any(saves_due), int(max(signals)))
+            if epoch_is_over(has_batch, waits_for_all):
                 break
+
+            source = has_batch.index(True)
             batch, arrays = self._with_fillers(item, has_batch, training.transfer)
-            source, self._weight = has_batch.index(True), 0.0 if item is None else self.size / sum(has_batch)
+            if item is None:
+                self._weight = 0.0
+                batch.end = position.cursor
+            else:
+                self._weight = self.size / sum(has_batch)
             # All ranks need the same progress: the rate and the moment of the update may depend on it.
-            done = sum(dones) / self.size if self._options.sync_complete_frac else dones[source]
+            done = sum(shares_done) / self.size if self._options.sync_complete_frac else shares_done[source]
             batch.complete_frac = None if math.isnan(done) else done
-            batch.end = progress.cursor if item is None else batch.end
             yield batch, arrays
+
             if not all(has_batch):  # What a filler did to statistics, such as BatchNorm's, is overwritten.
-                self._group.copy_from(source, self._buffers().values(), "share the buffers", takes=item is None)
-            due = training.steps_call_for_save(progress.step) or (self.is_leader and training.clock_calls_for_save())
+                self._group.broadcast_tensors(source, self._buffers().values(), "share the buffers", takes=item is None)
+            is_time = self.is_leader and training.clock_calls_for_save()
+            save_is_due = is_time or training.steps_call_for_save(position.step)
         if item is not None:
             self._say_what_is_left(training, has_batch.index(False))
-        self._group.copy_from(0, self._buffers().values(), "share the buffers")
+        self._group.broadcast_tensors(0, self._buffers().values(), "share the buffers")
 
     def backward(
         self, forward: Callable[[], torch.Tensor], backward: Callable[[torch.Tensor], None], completes_update: bool
@@ -63,7 +74,9 @@ class LockstepTeam(SeveralRanks):
             if not self._weight:
                 with _out_of_shared_statistics(self._model):
                     return forward() * 0.0
-            return forward() if self._weight == 1 else forward() * self._weight
+            if self._weight == 1:
+                return forward()
+            return forward() * self._weight
 
         def announced(objective: torch.Tensor) -> None:
             with self._group.doing("is in the backward pass, which may wait for the others' gradients"):
@@ -72,16 +85,18 @@ class LockstepTeam(SeveralRanks):
         self._share_gradients(weighted, announced, completes_update)
 
     def common_noise(self, noise: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
-        self._group.copy_from(0, [noise], "share the gradient noise")
-        return self.own_share(noise, gradient)
+        self._group.broadcast_tensors(0, [noise], "share the gradient noise")
+        return self.local_shard(noise, gradient)
 
     def _share_gradients(
         self, forward: Callable[[], torch.Tensor], backward: Callable[[torch.Tensor], None], completes_update: bool
     ) -> None:
         raise NotImplementedError
 
-    def _own_state(self, own: Snapshot) -> RankState:
-        return rank_state(own, weights=None if own.progress is None else self._buffers())
+    def _unshared(self, own: RankState) -> RankState:
+        """Only the buffers differ, and only until the epoch's end."""
+        buffers = None if own.position is None else self._buffers()
+        return attrs.evolve(own, weights=buffers, optimizer=None)
 
     def _with_fillers(
         self, item: tuple[Batch, Arrays] | None, has_batch: tuple[float, ...], transfer: Transfer
@@ -92,9 +107,10 @@ class LockstepTeam(SeveralRanks):
             real: Batch = self._group.receive(source, purpose)
             filler = Filler([_FILLER_TAG] * len(real.tags), real.data, real.lengths)
             return filler, transfer.arrays(filler)
-        for rank in range(self.size) if self.rank == source else ():
-            if not has_batch[rank]:
-                self._group.send(item[0], rank, purpose)
+        if self.rank == source:
+            for rank in range(self.size):
+                if not has_batch[rank]:
+                    self._group.send(item[0], rank, purpose)
         return item
 
 

@@ -13,38 +13,41 @@ def average_state(group: Group, optimizer: torch.optim.Optimizer, device: torch.
     """Each entry over the ranks that have it. Counters and plain values come from the first of them."""
     params = [param for part in optimizer.param_groups for param in part["params"]]
     own = {
-        (index, key): _outline(key, value)
+        (index, key): _describe(key, value)
         for index, param in enumerate(params)
         for key, value in optimizer.state.get(param, {}).items()
     }
-    outlines = group.from_all(own, _PURPOSE)
+    descriptions = group.all_gather(own, _PURPOSE)
     by_holders: dict[tuple[bool, ...], list[torch.Tensor]] = {}
-    for entry in dict.fromkeys(entry for outline in outlines for entry in outline):
-        holders = [entry in outline for outline in outlines]
-        if any(both := [has and counts for has, counts in zip(holders, counted, strict=True)]):
+    for entry in dict.fromkeys(entry for description in descriptions for entry in description):
+        holders = [entry in description for description in descriptions]
+        both = [has and counts for has, counts in zip(holders, counted, strict=True)]
+        if any(both):
             holders = both
-        (index, key), outline = entry, outlines[holders.index(True)][entry]
+        (index, key), description = entry, descriptions[holders.index(True)][entry]
         state = optimizer.state[params[index]]
-        place = device if outline.is_on_device else "cpu"
-        if outline.shape is None:
-            state[key] = outline.value.to(place) if isinstance(outline.value, torch.Tensor) else outline.value
+        place = device if description.is_on_device else "cpu"
+        if description.shape is None:
+            state[key] = (
+                description.value.to(place) if isinstance(description.value, torch.Tensor) else description.value
+            )
             continue
         if entry not in own:
-            state[key] = torch.zeros(outline.shape, dtype=outline.value, device=place)
+            state[key] = torch.zeros(description.shape, dtype=description.value, device=place)
         by_holders.setdefault(tuple(holders), []).append(state[key])
     for ranks, tensors in by_holders.items():
         group.average(tensors, ranks, _PURPOSE)
 
 
-class _Outline(NamedTuple):
+class _Description(NamedTuple):
     shape: tuple[int, ...] | None  # None for what is not averaged.
     value: Any  # The dtype, or else the value.
     is_on_device: bool
 
 
-def _outline(key: str, value: Any) -> _Outline:
+def _describe(key: str, value: Any) -> _Description:
     if not isinstance(value, torch.Tensor):
-        return _Outline(None, value, False)
+        return _Description(None, value, False)
     if key == "step":
-        return _Outline(None, value.cpu(), not value.is_cpu)
-    return _Outline(tuple(value.shape), value.dtype, not value.is_cpu)
+        return _Description(None, value.cpu(), not value.is_cpu)
+    return _Description(tuple(value.shape), value.dtype, not value.is_cpu)

@@ -1,35 +1,23 @@
-"""All that differs between one process and several ranks. `Team` itself is the one process."""
+"""How ranks work together. `Team` itself is the single process, and has a subclass for each `reduce_type`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeAlias, TypeVar
 
 import attrs
 import torch
 
-from returnn_core import Config, Dataset
-from returnn_core.kit import Batch, Epoch, Ranks, log
+from returnn_core import Dataset
+from returnn_core.kit import Batch, Epoch, Ranks
+from returnn_core_engine_torch.checkpoints.resume_entry import RankState
 from returnn_core_engine_torch.data.transfer import Arrays, Transfer
 from returnn_core_engine_torch.device import choose_device
-from returnn_core_engine_torch.process.stopping import Stopped, StopRequest
-from returnn_core_engine_torch.progress import Progress
-from returnn_core_engine_torch.scores.tally import Tally
+from returnn_core_training.process import StopRequest, stop_for
+from returnn_core_training.resume import Position
+from returnn_core_training.scores import Tally
 
 T = TypeVar("T")
 Batches: TypeAlias = Iterator[tuple[Batch, Arrays]]
-
-
-class Filler(Batch):
-    """The copy of another rank's batch, for a rank that has to take part in a step. Nothing of it counts."""
-
-
-class Snapshot(NamedTuple):
-    """What a save consists of."""
-
-    weights: dict[str, Any]
-    optimizer: dict[str, Any]  # The content of an optimizer file.
-    step: int
-    progress: dict[str, Any] | None  # Only within an epoch.
 
 
 @attrs.frozen(kw_only=True)
@@ -37,7 +25,7 @@ class TrainingPass:
     """What a team needs to know to lead its ranks through an epoch."""
 
     data: Epoch
-    progress: Progress
+    position: Position
     transfer: Transfer
     optimizer: torch.optim.Optimizer
     completes_update: Callable[[Batch], bool]  # Whether the step on this batch, if it comes next, ends in an update.
@@ -63,21 +51,23 @@ class Team:
         """Only the leader reads and writes checkpoints and scores."""
         return self.rank == 0
 
-    def choose_device(self, config: Config) -> torch.device:
-        return choose_device(config)
+    def choose_device(self, name: str | None) -> torch.device:
+        """This rank's device, for the config's name of one."""
+        return choose_device(name)
 
     def take_training_set(self, dataset: Dataset) -> None:
         """It has been opened with `data_ranks`."""
 
-    def adopt(self, model: torch.nn.Module) -> None:
+    def attach_model(self, model: torch.nn.Module) -> None:
         """Takes the loaded model, before there is an optimizer."""
 
     def training_batches(self, batches: Batches, training: TrainingPass) -> Batches:
         """The batches to train on. Between two of them it saves if that is due, and stops if that is asked."""
         for item in batches:
             yield item
-            due = training.steps_call_for_save(training.progress.step) or training.clock_calls_for_save()
+            due = training.steps_call_for_save(training.position.step) or training.clock_calls_for_save()
             self._save_or_stop(training, due, self.stop.signal)
+        self._save_or_stop(training, False, self.stop.signal)  # The signal may be why the batches have ended.
 
     def backward(
         self, forward: Callable[[], torch.Tensor], backward: Callable[[torch.Tensor], None], completes_update: bool
@@ -94,22 +84,33 @@ class Team:
         for item in batches:
             self.stop_if_asked()
             yield item
+        self._stop_if_cut_short()
 
     def evaluate(self, forward: Callable[[], None]) -> None:
         forward()
 
-    def total(self, tally: Tally) -> Tally:
+    def sum_tallies(self, tally: Tally) -> Tally:
         """The sums of all ranks."""
         return tally
 
     def stop_if_asked(self) -> None:
-        self._stop_for(self.stop.signal)
+        stop_for(self.stop.signal)
 
-    def collect(self, own: Snapshot) -> Snapshot | None:
-        """For the leader, what to save: whole tensors, and what the other ranks have of their own."""
-        return own
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """For the user's code. If a stop signal makes it fail on any rank, all ranks raise `Stopped`."""
+        with self.stop.excusing_errors():
+            yield
+        self._stop_if_cut_short()
 
-    def own_share(self, whole: torch.Tensor, like: torch.Tensor | None) -> torch.Tensor:
+    def gather_states(self, own: RankState) -> list[RankState]:
+        """For the leader, what to save: its own state with whole tensors, then where each other rank differs.
+
+        The other ranks get an empty list.
+        """
+        return [own]
+
+    def local_shard(self, whole: torch.Tensor, like: torch.Tensor | None) -> torch.Tensor:
         """What this rank keeps of a saved tensor that belongs to the parameter `like`."""
         return whole
 
@@ -117,27 +118,27 @@ class Team:
         """Ranks that apply the same update have to add the same noise."""
         return noise
 
-    def from_leader(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
+        """The leader's value."""
         return value
 
-    def hand_out(self, values: Sequence[T]) -> T:
-        """The leader has a value for each rank."""
+    def scatter(self, values: Sequence[T]) -> T:
+        """This rank's among the leader's values."""
         return values[0]
 
-    def from_all(self, value: T, purpose: str) -> list[T]:
+    def all_gather(self, value: T, purpose: str) -> list[T]:
+        """Each rank's value. If a rank has to wait long, the log says that it waits to `purpose`."""
         return [value]
 
     def describe_waiting(self) -> str:
         """Who waits for what. Any thread may ask, and it waits for nobody."""
         return ""
 
+    def _stop_if_cut_short(self) -> None:
+        if any(self.all_gather(self.stop.has_cut_work_short, "go on after a callback")):
+            self.stop_if_asked()
+
     def _save_or_stop(self, training: TrainingPass, due: bool, signal: int | None) -> None:
         if due or signal:
             training.save()
-        self._stop_for(signal)
-
-    def _stop_for(self, signal: int | None) -> None:
-        if signal:
-            stopped = Stopped(signal)
-            log.warning("The run is %s.", stopped)
-            raise stopped
+        stop_for(signal)

@@ -115,7 +115,8 @@ class Watch:
 
     def _end(self, causes: dict[int, str]) -> None:
         if self._rank in causes and self._failure:
-            if (first := next(iter(causes))) != self._rank:
+            first = next(iter(causes))
+            if first != self._rank:
                 log.error("%s", causes[first])
             return
         log.error("%s\nRank %d ends too. The last save is intact.", "\n".join(causes.values()), self._rank)

@@ -2,10 +2,11 @@
 
 from returnn_core import Config
 from returnn_core.kit import log
+from returnn_core_engine_torch.job.observers import ObserverKeys
 
 
 def observe(config: Config) -> None:
-    if not config.is_true("use_lovely_tensors"):
+    if not ObserverKeys.parse(config).use_lovely_tensors:
         return
     try:
         import lovely_tensors

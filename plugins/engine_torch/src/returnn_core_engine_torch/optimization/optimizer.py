@@ -1,36 +1,23 @@
 """The config's `optimizer` dict as a torch optimizer, with its weight-decay groups."""
 
+import importlib.util
 import inspect
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
 
-from returnn_core import Config, UserError
+from returnn_core import UserError
 from returnn_core.kit import check_options, forward_compatible_kwargs, suggest
-from returnn_core_engine_torch import settings
-from returnn_core_engine_torch.weights.model import users_module
+from returnn_core_engine_torch.optimization.lion import Lion
+from returnn_core_engine_torch.weights.model import FRONTEND, users_module
 
 _OWN_OPTIONS = ("param_groups_custom", "weight_decay_modules_blacklist", "weight_decay_custom_include_check")
 
 
-def optimizer_options(config: Config) -> dict[str, Any]:
-    given = settings.required(config, "optimizer", "a dict such as {'class': 'adamw'}")
-    options = {"class": given} if isinstance(given, type) else settings.mapping(given, "optimizer")
-    if "class" not in options:
-        raise UserError("The optimizer dict has no 'class'. Add one, as in {'class': 'adamw'}.")
-    if rates := options.keys() & {"lr", "learning_rate"}:
-        raise UserError(f"The optimizer dict has {min(rates)!r}. Use the config key learning_rate or learning_rates.")
-    if options.keys() >= {"eps", "epsilon"} and options["eps"] != options["epsilon"]:
-        raise UserError("The optimizer dict has 'eps' and 'epsilon', which mean the same. Remove one.")
-    if (check := options.get("weight_decay_custom_include_check")) is not None and not callable(check):
-        raise UserError(f"weight_decay_custom_include_check is {check!r:.80}. Use a function.")
-    return options
-
-
-def build_optimizer(options: dict[str, Any], model: torch.nn.Module, learning_rate: float) -> torch.optim.Optimizer:
+def build_optimizer(options: Mapping[str, Any], model: torch.nn.Module, learning_rate: float) -> torch.optim.Optimizer:
     cls = _optimizer_class(options["class"])
     arguments = {"eps" if key == "epsilon" else key: value for key, value in options.items() if key != "class"}
     own = {key: arguments.pop(key, None) for key in _OWN_OPTIONS}
@@ -39,8 +26,7 @@ def build_optimizer(options: dict[str, Any], model: torch.nn.Module, learning_ra
     if closure and closure.default is closure.empty:
         raise UserError(f"The optimizer {cls.__name__} needs to repeat steps, which is not supported. Use another.")
     if own["param_groups_custom"] is not None:
-        make_groups = settings.checked_callback(own["param_groups_custom"], "param_groups_custom")
-        groups = make_groups(
+        groups = own["param_groups_custom"](
             model=model,
             rf_model=users_module(model),
             optimizer_class=cls,
@@ -68,11 +54,15 @@ def build_optimizer(options: dict[str, Any], model: torch.nn.Module, learning_ra
 def _optimizer_class(given: Any) -> type[torch.optim.Optimizer]:
     if isinstance(given, str) and "." not in given:
         known = {name.lower(): cls for name, cls in vars(torch.optim).items() if _is_optimizer(cls)}
+        known.setdefault("lion", Lion)
         if given.lower() not in known:
             raise UserError(f"torch.optim has no optimizer {given!r}. {suggest(given, known)}")
         given = known[given.lower()]
-    cls = _imported(given, "optimizer class") if isinstance(given, str) else given
-    cls = cls() if callable(cls) and not isinstance(cls, type) else cls
+    cls = given
+    if isinstance(cls, str):
+        cls = _imported(cls, "optimizer class")
+    if callable(cls) and not isinstance(cls, type):
+        cls = cls()
     if not _is_optimizer(cls):
         raise UserError(f"The optimizer class is {cls!r:.80}. Use a name or a subclass of torch.optim.Optimizer.")
     return cls  # type: ignore[no-any-return]
@@ -84,13 +74,13 @@ def _is_optimizer(cls: Any) -> bool:
 
 def _imported(name: str, what: str) -> Any:
     try:
-        return pkgutil.resolve_name("returnn.frontend" + name[2:] if name.startswith("rf.") else name)
+        return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"Cannot import the {what} {name!r}: {error}. Correct the name.") from None
 
 
 def _decay_groups(model: torch.nn.Module, weight_decay: float, own: dict[str, Any]) -> list[dict[str, Any]]:
-    exempt_modules = _blacklist(own["weight_decay_modules_blacklist"], model)
+    exempt_modules = wrap_user_blacklist_wd_modules(own["weight_decay_modules_blacklist"])
     include_check = own["weight_decay_custom_include_check"]
     decayed: list[torch.Tensor] = []
     undecayed: list[torch.Tensor] = []
@@ -101,18 +91,35 @@ def _decay_groups(model: torch.nn.Module, weight_decay: float, own: dict[str, An
         verdict = include_check and include_check(module=module, rf_module=source, full_param_name=name, param=param)
         if verdict is None:
             verdict = not (name.endswith("bias") or isinstance(source, exempt_modules))
-        (decayed if verdict else undecayed).append(param)
+        if verdict:
+            decayed.append(param)
+        else:
+            undecayed.append(param)
     return [{"params": decayed, "weight_decay": weight_decay}, {"params": undecayed, "weight_decay": 0.0}]
 
 
-def _blacklist(given: Any, model: torch.nn.Module) -> tuple[type, ...]:
-    if given is None:
+def wrap_user_blacklist_wd_modules(mods: Any) -> tuple[type, ...]:
+    """The module classes that `weight_decay_modules_blacklist` names, for a `param_groups_custom` function.
+
+    `mods` lists classes, or names such as "torch.nn.Embedding" and "rf.LayerNorm". None gives torch's LayerNorm and
+    Embedding.
+    """
+    if mods is None:
         return torch.nn.LayerNorm, torch.nn.Embedding
-    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    resolve = getattr(model, "resolve_name", lambda name: _imported(name, "module class"))
-    classes = tuple(resolve(item) if isinstance(item, str) else item for item in items)
+    items = mods
+    if isinstance(mods, str) or not isinstance(mods, Iterable):
+        items = [mods]
+    classes = tuple(map(_module_class, items))
     if not all(isinstance(cls, type) for cls in classes):
         raise UserError(
-            f"weight_decay_modules_blacklist is {given!r}. List classes, or names like 'torch.nn.Embedding'."
+            f"weight_decay_modules_blacklist is {mods!r}. List classes, or names like 'torch.nn.Embedding'."
         )
     return classes
+
+
+def _module_class(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    if given.startswith(("rf.", "returnn.frontend.")) and importlib.util.find_spec(FRONTEND):
+        return importlib.import_module(f"{FRONTEND}._building").resolve_name(given)
+    return _imported(given, "module class")

@@ -3,22 +3,30 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from returnn_core import Dim, Tensor, UserError, batch_dim
 from returnn_core_engine_torch.steps.tensor_ops import convert_to_tensor, dtype_name
 
 
 def as_output(value: Any, name: str, dims: Sequence[Dim] | None, expected: Tensor | None) -> Tensor:
     if isinstance(value, Tensor):
+        if dims is None and expected is not None:
+            dims = _expected_order(value, expected)
         if dims is None:
-            dims = _default_order(value, name) if expected is None else _expected_order(value, expected)
+            dims = _default_order(value, name)
         output = _transposed(value, dims, name)
     else:
         output = _from_raw(value, name, dims, expected)
     if expected is not None:
         _check(output, expected)
+        output.dims = tuple(map(_with_lengths, output.dims, expected.dims))
     return output
+
+
+def _with_lengths(own: Dim, expected: Dim) -> Dim:
+    """A step may set the lengths on the expected dim, and leave its own without any."""
+    if own.is_dynamic() and own.dyn_size is None:
+        return expected
+    return own
 
 
 def _from_raw(raw: Any, name: str, dims: Sequence[Dim] | None, expected: Tensor | None) -> Tensor:
@@ -48,7 +56,9 @@ def _expected_order(tensor: Tensor, expected: Tensor) -> list[Dim]:
     unshared = [dim for dim in tensor.dims if dim not in expected.dims]
     order = []
     for wanted in expected.dims:
-        fitting = [wanted] if wanted in tensor.dims else [d for d in unshared if d.dimension == wanted.dimension]
+        fitting = [wanted]
+        if wanted not in tensor.dims:
+            fitting = [dim for dim in unshared if dim.dimension == wanted.dimension]
         if len(fitting) != 1:
             raise UserError(
                 f"Cannot tell which axis of {tensor} is {wanted} of model_outputs[{expected.name!r}]. "
@@ -61,10 +71,7 @@ def _expected_order(tensor: Tensor, expected: Tensor) -> list[Dim]:
 def _transposed(tensor: Tensor, dims: Sequence[Dim], name: str) -> Tensor:
     if len(dims) != len(tensor.dims) or set(dims) != set(tensor.dims):
         raise UserError(f"The output {name!r} has the dims {list(tensor.dims)}, not {list(dims)}. Make them agree.")
-    raw = tensor.raw_tensor
-    if tuple(dims) != tensor.dims:
-        axes = [tensor.dims.index(dim) for dim in dims]
-        raw = raw.transpose(axes) if isinstance(raw, np.ndarray) else raw.permute(axes)
+    raw = tensor.copy_compatible_to_dims_raw(dims)
     return Tensor(
         name, dims, dtype_name(raw), sparse_dim=tensor.sparse_dim, feature_dim=tensor.feature_dim, raw_tensor=raw
     )

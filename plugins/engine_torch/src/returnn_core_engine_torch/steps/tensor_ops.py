@@ -1,5 +1,6 @@
 """The two operations on `Tensor` that plain PyTorch steps need."""
 
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,8 +10,20 @@ import torch
 from returnn_core import Dim, Tensor, UserError
 from returnn_core.kit import current_run_context
 
+__all__ = ["convert_to_tensor", "dtype_name", "new_tensors", "reduce_sum"]
+
+
+class _NewTensors(threading.local):
+    """What `rf.select_backend` chose. It holds per thread, so that a data callback cannot change the step's."""
+
+    are_numpy = False
+
+
+new_tensors = _NewTensors()
+
 
 def dtype_name(raw: Any) -> str:
+    """The name that a `Tensor` has for the dtype of this array."""
     if isinstance(raw, np.ndarray):
         return "string" if raw.dtype.kind in "OSUT" else str(raw.dtype.name)
     return str(raw.dtype).removeprefix("torch.")
@@ -57,11 +70,17 @@ def _raw_tensor(value: Any, dtype: str | None, device: str | None, keep_scalar_o
     array = np.asarray(value)
     if dtype_name(array) == "string":
         return array  # torch has no strings.
-    if wanted is None and (isinstance(value, float) or not isinstance(value, np.ndarray | np.generic)):
-        wanted = {"i": torch.int32, "f": torch.get_default_dtype()}.get(array.dtype.kind)
+    if wanted is None and isinstance(value, float):
+        wanted = torch.get_default_dtype()
+    elif wanted is None and array.dtype.kind == "i" and not isinstance(value, np.ndarray | np.generic):
+        wanted = torch.int32
+    tensor = torch.tensor(array.copy(), dtype=wanted)
+    if new_tensors.are_numpy and device is None:
+        return tensor.numpy()
     if keep_scalar_on_cpu and array.ndim == 0:
-        device = "cpu"
-    return torch.tensor(array.copy(), dtype=wanted, device=device or getattr(current_run_context(), "device", None))
+        return tensor
+    device = device or getattr(current_run_context(), "default_device", None)
+    return tensor.to(device, non_blocking=str(device).startswith("cuda"))
 
 
 def reduce_sum(source: Tensor, *, axis: Dim | Sequence[Dim], use_mask: bool = True) -> Tensor:
@@ -71,8 +90,8 @@ def reduce_sum(source: Tensor, *, axis: Dim | Sequence[Dim], use_mask: bool = Tr
         raise UserError(f"reduce_sum cannot sum {source} over {unknown}. Name dims that the tensor has.")
     raw = without_padding(torch.as_tensor(source.raw_tensor), valid_mask(source, summed) if use_mask else None)
     if summed:
-        raw = raw.sum([source.dims.index(dim) for dim in summed])
-    kept = [dim for dim in source.dims if dim not in summed]
+        raw = raw.sum(source.get_axes_from_description(summed))
+    kept = source.remaining_dims(summed)
     feature_dim = source.feature_dim if source.feature_dim in kept else None
     return Tensor("sum", kept, dtype_name(raw), feature_dim=feature_dim, raw_tensor=raw)
 
@@ -80,16 +99,16 @@ def reduce_sum(source: Tensor, *, axis: Dim | Sequence[Dim], use_mask: bool = Tr
 def valid_mask(tensor: Tensor, dims: Iterable[Dim]) -> torch.Tensor | None:
     """True where none of `dims` is padding, broadcastable to the raw tensor. None if they have no padding."""
     mask = None
-    for dim in dims:
-        if not dim.need_masking():
-            continue
+    for axis in tensor.get_axes_from_description([dim for dim in dims if dim.need_masking()]):
+        dim = tensor.dims[axis]
         sizes = dim.dyn_size_ext
         if sizes is None or sizes.raw_tensor is None:
             raise UserError(f"{dim} of {tensor.name!r} has no lengths in this batch. Set its dyn_size_ext.")
         if foreign := [other for other in sizes.dims if other not in tensor.dims]:
             raise UserError(f"The lengths of {dim} vary over {foreign}. Give {tensor} those dims too.")
-        padded_length = tensor.raw_tensor.shape[tensor.dims.index(dim)]
-        valid = torch.as_tensor(dim.get_mask(length=padded_length).copy_compatible_to_dims_raw(tensor.dims))
+        # Where the sizes are, which is usually the CPU, so that counting it waits for no device.
+        own = dim.get_mask(length=tensor.raw_tensor.shape[axis], device=sizes.device)
+        valid = own.copy_compatible_to_dims_raw(tensor.dims)
         mask = valid if mask is None else mask & valid.to(mask.device)
     return mask
 

@@ -12,13 +12,15 @@ from returnn_core_engine_torch.commands.checkpoint.verify import verify
 def main(arguments: list[str]) -> int:
     parser = _parser()
     options, overrides = parse_with_overrides(parser, arguments)
-    for name in ("dry_run", "keep_last", "keep_best", "keep", "scores") if options.action != "cleanup" else ():
-        if getattr(options, name) is not parser.get_default(name):
+    for name in ("dry_run", "keep_last", "keep_best", "keep", "scores"):
+        if options.action != "cleanup" and getattr(options, name) is not parser.get_default(name):
             parser.error(f"--{name.replace('_', '-')} goes with cleanup only")
     target = resolve(options.place, overrides)
     if options.action == "cleanup":
         return cleanup(target, options)
-    return (show if options.action == "show" else verify)(target, options.json)
+    if options.action == "show":
+        return show(target, options.json)
+    return verify(target, options.json)
 
 
 def _parser() -> argparse.ArgumentParser:

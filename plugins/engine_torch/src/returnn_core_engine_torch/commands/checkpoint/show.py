@@ -7,72 +7,82 @@ from typing import Any
 
 from returnn_core import UserError
 from returnn_core.kit import log
-from returnn_core_engine_torch.checkpoints.manifest import DamagedError, Manifest
-from returnn_core_engine_torch.checkpoints.unit import MANIFEST, MODEL, PENDING, Unit
-from returnn_core_engine_torch.commands.checkpoint.target import SingleFile, Training
-from returnn_core_engine_torch.commands.output import counted, print_json, print_table
-from returnn_core_engine_torch.scores.score_file import Epochs, parse_epochs, read_epochs
+from returnn_core_engine_torch.checkpoints.file_format import MODEL, TORCH_FILES
+from returnn_core_engine_torch.commands.checkpoint.target import SingleFile, TrainingFiles
+from returnn_core_training.checkpoints import MANIFEST, PENDING, Checkpoint, DamagedError, Manifest
+from returnn_core_training.output import counted, print_json, print_table
+from returnn_core_training.scores import Epochs, parse_epochs, read_epochs
 
 _FACTS = ("epoch", "step", "effective_learning_rate", "returnn_version", "optimizer_class_name", "merged_epochs")
 
 
-def show(target: Training | SingleFile, as_json: bool) -> int:
+def show(target: TrainingFiles | SingleFile, as_json: bool) -> int:
     if isinstance(target, SingleFile):
         report, print_text = _file_report(target.path), _print_file
     else:
         report, print_text = _training_report(target), _print_training
-    (print_json if as_json else print_text)(report)
+    if as_json:
+        print_json(report)
+    else:
+        print_text(report)
     return 0
 
 
-def size_of(unit: Unit) -> int:
+def size_of(checkpoint: Checkpoint) -> int:
     size = 0
-    for path in unit.files():
+    for path in checkpoint.files():
         with suppress(OSError):  # A running training may prune it.
             size += os.path.getsize(path)
     return size
 
 
-def _training_report(training: Training) -> dict[str, Any]:
-    manifests = {unit: _manifest(unit) for unit in training.store.units()}
+def _training_report(training: TrainingFiles) -> dict[str, Any]:
+    manifests = {checkpoint: _manifest(checkpoint) for checkpoint in training.store.checkpoints()}
     epochs = _scores(training, [manifest for manifest in manifests.values() if manifest])
     saves = [
         {
-            "path": str(unit),
-            "epoch": unit.epoch,
+            "path": str(checkpoint),
+            "epoch": checkpoint.epoch,
             "step": manifest.step if manifest else None,
-            "holds": _holds(unit),
-            "bytes": size_of(unit),
-            "scores": epochs[unit.epoch].scores if unit.ends_epoch and unit.epoch in epochs else {},
+            "holds": _holds(checkpoint),
+            "bytes": size_of(checkpoint),
+            "scores": epochs[checkpoint.epoch].scores if checkpoint.ends_epoch and checkpoint.epoch in epochs else {},
         }
-        for unit, manifest in manifests.items()
+        for checkpoint, manifest in manifests.items()
     ]
     return {"prefix": training.store.prefix, "checkpoints": saves}
 
 
-def _manifest(unit: Unit) -> Manifest | None:
+def _manifest(checkpoint: Checkpoint) -> Manifest | None:
     try:
-        return unit.manifest()
+        return checkpoint.manifest()
     except DamagedError as error:
         log.warning("%s", error)
         return None
 
 
-def _scores(training: Training, manifests: list[Manifest]) -> Epochs:
-    if (path := training.config.value("learning_rate_file", None)) and os.path.isfile(path):
+def _scores(training: TrainingFiles, manifests: list[Manifest]) -> Epochs:
+    path = training.score_file
+    if path and os.path.isfile(path):
         try:
             return read_epochs(path)
         except UserError as error:
             log.warning("%s", error)
-    return parse_epochs(manifests[-1].scores, "The newest manifest") if manifests else {}
+    if manifests:
+        return parse_epochs(manifests[-1].scores, "The newest manifest")
+    return {}
 
 
-def _holds(unit: Unit) -> str:
-    if unit.has(PENDING):
+def _holds(checkpoint: Checkpoint) -> str:
+    if checkpoint.has(PENDING):
         return "interrupted save"
-    if unit.is_whole():
-        return "model, optimizer" if unit.ends_epoch else "save within the epoch"
-    return "model" if unit.has(MODEL) else "no model"
+    if checkpoint.is_whole():
+        if checkpoint.ends_epoch:
+            return "model, optimizer"
+        return "save within the epoch"
+    if checkpoint.has(MODEL):
+        return "model"
+    return "no model"
 
 
 def _print_training(report: Mapping[str, Any]) -> None:
@@ -93,9 +103,10 @@ def _file_report(path: str) -> dict[str, Any]:
         raise UserError(f"{path} is a manifest, which is plain JSON. Name the checkpoint beside it.")
     import torch
 
-    from returnn_core_engine_torch.checkpoints.torch_files import plain_values, read_verified
+    from returnn_core_engine_torch.checkpoints.torch_files import plain_values
 
-    if not isinstance(content := read_verified(path), Mapping):
+    content = TORCH_FILES.read_verified(path)
+    if not isinstance(content, Mapping):
         raise UserError(f"{path} holds a {type(content).__name__}. Name a checkpoint or a state dict.")
     weights = content["model"] if isinstance(content.get("model"), Mapping) else content
     tensors = {str(name): value for name, value in weights.items() if isinstance(value, torch.Tensor)}
@@ -114,7 +125,8 @@ def _file_report(path: str) -> dict[str, Any]:
 
 def _print_file(report: Mapping[str, Any]) -> None:
     print_table([[key, value] for key, value in report.items() if key not in ("tensors", "values")], left=(0, 1))
-    if tensors := report["tensors"]:
+    tensors = report["tensors"]
+    if tensors:
         rows = [[name, tensor["dtype"], tuple(tensor["shape"])] for name, tensor in tensors.items()]
         print()
         print_table([["tensor", "dtype", "shape"], *rows], left=(0, 1, 2))

@@ -11,19 +11,20 @@ import attrs
 
 from returnn_core import Config, UserError
 from returnn_core.kit import examples, load_config, require_file
-from returnn_core_engine_torch import settings
-from returnn_core_engine_torch.checkpoints.store import Store
-from returnn_core_engine_torch.checkpoints.unit import MANIFEST, MODEL, OPTIMIZER, PARTIAL
+from returnn_core_engine_torch.checkpoints.file_format import MODEL, OPTIMIZER, SAFETENSORS, TORCH_FILES
+from returnn_core_training.checkpoints import MANIFEST, PARTIAL, CheckpointStore
+from returnn_core_training.job import Parser, SavingKeys, ScoreKeys
 
 _ENDINGS = (OPTIMIZER, MODEL, PARTIAL, MANIFEST)
-_UNIT_FILE = re.compile(rf"(.*)\.\d{{3,}}(?:\.step\d+)?(?:{'|'.join(map(re.escape, _ENDINGS))})")
+_SAVED_FILE = re.compile(rf"(.*)\.\d{{3,}}(?:\.step\d+)?(?:{'|'.join(map(re.escape, _ENDINGS))})")
 _FOLDERS = (".", "models", "output/models")  # The last is that of a Sisyphus job.
 
 
 @attrs.frozen
-class Training:
-    store: Store
-    config: Config  # Empty unless the argument was one.
+class TrainingFiles:
+    store: CheckpointStore
+    score_file: str | None = None
+    config: Config = attrs.field(factory=Config)  # Empty unless the argument was one.
 
 
 @attrs.frozen
@@ -31,18 +32,28 @@ class SingleFile:
     path: str
 
 
-def resolve(place: str, overrides: Sequence[tuple[str, str]]) -> Training | SingleFile:
-    is_checkpoint = place.endswith((*_ENDINGS, ".safetensors", ".pth", ".ckpt", ".bin")) or _is_torch_file(place)
+def resolve(place: str, overrides: Sequence[tuple[str, str]]) -> TrainingFiles | SingleFile:
+    is_checkpoint = place.endswith((*_ENDINGS, SAFETENSORS, ".pth", ".ckpt", ".bin")) or _is_torch_file(place)
     if os.path.isfile(place) and not is_checkpoint:
         with redirect_stdout(sys.stderr):  # A config may print.
             config = load_config([place], overrides)
-        settings.required(config, "model", "the prefix of the checkpoints")
-        return _training(config.value("model", ""), config)
+        return _from_config(config)
     if overrides:
         raise UserError(f"++{overrides[0][0]} changes a config, but {place} is none. Leave it out.")
     if is_checkpoint or os.path.isfile(place + MODEL):
         return SingleFile(require_file(place if is_checkpoint else place + MODEL))
-    return _training(_prefix_in(Path(place)) if os.path.isdir(place) and not Store(place).units() else place, Config())
+    if os.path.isdir(place) and not CheckpointStore(place, TORCH_FILES).checkpoints():
+        place = _prefix_in(Path(place))
+    return TrainingFiles(_filled_store(place))
+
+
+def _from_config(config: Config) -> TrainingFiles:
+    parser = Parser(config, "checkpoint")
+    parser.require("model", "the prefix of the checkpoints")
+    prefix = SavingKeys.read(parser).model
+    score_file = ScoreKeys.read(parser).learning_rate_file
+    parser.raise_faults()
+    return TrainingFiles(_filled_store(prefix or ""), score_file, config)
 
 
 def _is_torch_file(path: str) -> bool:
@@ -59,19 +70,21 @@ def stem_and_ending(path: str) -> tuple[str, str]:
     return path.removesuffix(ending), ending
 
 
-def _training(prefix: str, config: Config) -> Training:
-    if not (store := Store(prefix)).units():
+def _filled_store(prefix: str) -> CheckpointStore:
+    store = CheckpointStore(prefix, TORCH_FILES)
+    if not store.checkpoints():
         raise UserError(
-            f"There is no checkpoint such as {store.unit(1)}. Name a config, a folder of checkpoints, their prefix or "
-            f"one file. Relative paths start at {os.getcwd()}."
+            f"There is no checkpoint such as {store.checkpoint(1)}. Name a config, a folder of checkpoints, their "
+            f"prefix or one file. Relative paths start at {os.getcwd()}."
         )
-    return Training(store, config)
+    return store
 
 
 def _prefix_in(folder: Path) -> str:
     for part in _FOLDERS:
-        matches = map(_UNIT_FILE.fullmatch, map(str, (folder / part).glob("*")))
-        if len(prefixes := sorted({match[1] for match in matches if match})) > 1:
+        matches = map(_SAVED_FILE.fullmatch, map(str, (folder / part).glob("*")))
+        prefixes = sorted({match[1] for match in matches if match})
+        if len(prefixes) > 1:
             raise UserError(f"{folder} has the checkpoints of several runs: {examples(prefixes, 10)}. Name one.")
         if prefixes:
             return prefixes[0]

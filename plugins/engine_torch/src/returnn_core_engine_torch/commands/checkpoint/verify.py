@@ -6,22 +6,25 @@ from typing import Any
 
 from returnn_core import UserError
 from returnn_core.kit import Progress
-from returnn_core_engine_torch.checkpoints.manifest import Manifest
-from returnn_core_engine_torch.checkpoints.unit import MANIFEST, OPTIMIZER, PENDING, Unit, verify_file
-from returnn_core_engine_torch.commands.checkpoint.target import SingleFile, Training, stem_and_ending
-from returnn_core_engine_torch.commands.output import counted, print_json, print_table
+from returnn_core_engine_torch.checkpoints.file_format import OPTIMIZER, SAFETENSORS, TORCH_FILES
+from returnn_core_engine_torch.commands.checkpoint.target import SingleFile, TrainingFiles, stem_and_ending
+from returnn_core_training.checkpoints import MANIFEST, PENDING, Checkpoint, Manifest
+from returnn_core_training.output import counted, print_json, print_table
 
 
-def verify(target: Training | SingleFile, as_json: bool) -> int:
+def verify(target: TrainingFiles | SingleFile, as_json: bool) -> int:
     report: dict[str, Any] = {}
     if isinstance(target, SingleFile):
         results = [_result(target.path, _problems(partial(_verify_single, target.path)))]
     else:
-        units = target.store.units()
-        with Progress("Verifying", len(units), "checkpoints") as progress:
-            found = {unit: result for unit in progress.over(units) if (result := _verify_unit(unit))}
+        checkpoints = target.store.checkpoints()
+        with Progress("Verifying", len(checkpoints), "checkpoints") as progress:
+            verified = {checkpoint: _verify_checkpoint(checkpoint) for checkpoint in progress.over(checkpoints)}
+        found = {checkpoint: result for checkpoint, result in verified.items() if result is not None}
         results = list(found.values())
-        resumable = [unit for unit, result in found.items() if not result["problems"] and _can_resume(unit)]
+        resumable = [
+            checkpoint for checkpoint, result in found.items() if not result["problems"] and _can_resume(checkpoint)
+        ]
         report["resumes_from"] = str(resumable[-1]) if resumable else None
     damaged = [result for result in results if result["problems"]]
     if as_json:
@@ -35,32 +38,32 @@ def verify(target: Training | SingleFile, as_json: bool) -> int:
     return int(bool(damaged))
 
 
-def problems_of(unit: Unit) -> list[str]:
-    """Training prunes old optimizer files, so a unit may lack that."""
-    endings = [ending for ending in unit.parts if ending != OPTIMIZER or unit.has(ending)]
-    return _problems(*(partial(verify_file, unit.stem, ending) for ending in endings))
+def problems_of(checkpoint: Checkpoint) -> list[str]:
+    """Training prunes old optimizer files, so a checkpoint may lack that."""
+    endings = [ending for ending in checkpoint.endings if ending != OPTIMIZER or checkpoint.has(ending)]
+    return _problems(*(partial(TORCH_FILES.verify, checkpoint.stem, ending) for ending in endings))
 
 
-def _verify_unit(unit: Unit) -> dict[str, Any] | None:
-    if unit.has(PENDING):  # The next run completes it.
-        return {"path": str(unit), "state": "interrupted", "problems": []}
-    problems = problems_of(unit)
-    return _result(str(unit), problems) if unit.files() else None  # A running training may have pruned it by now.
+def _verify_checkpoint(checkpoint: Checkpoint) -> dict[str, Any] | None:
+    if checkpoint.has(PENDING):  # The next run completes it.
+        return {"path": str(checkpoint), "state": "interrupted", "problems": []}
+    problems = problems_of(checkpoint)
+    return (
+        _result(str(checkpoint), problems) if checkpoint.files() else None
+    )  # A running training may have pruned it by now.
 
 
-def _can_resume(unit: Unit) -> bool:
-    return unit.is_whole() or unit.has(PENDING)
+def _can_resume(checkpoint: Checkpoint) -> bool:
+    return checkpoint.is_whole() or checkpoint.has(PENDING)
 
 
 def _verify_single(path: str) -> None:
     if path.endswith(MANIFEST):
         Manifest.read(path)
-    elif path.endswith(".safetensors"):
-        from returnn_core_engine_torch.checkpoints.torch_files import read_verified
-
-        read_verified(path)
+    elif path.endswith(SAFETENSORS):
+        TORCH_FILES.read_verified(path)
     else:
-        verify_file(*stem_and_ending(path))
+        TORCH_FILES.verify(*stem_and_ending(path))
 
 
 def _problems(*tests: Callable[[], None]) -> list[str]:

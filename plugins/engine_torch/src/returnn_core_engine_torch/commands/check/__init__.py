@@ -1,1 +1,0 @@
-"""`returnn-core check`."""

@@ -1,1 +1,0 @@
-"""`returnn-core scores`. Nothing here imports torch."""

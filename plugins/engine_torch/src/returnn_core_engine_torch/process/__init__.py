@@ -1,1 +1,0 @@
-"""The process around a training: signals, locks, supervision and failure reports."""

@@ -1,1 +1,0 @@
-"""Scores, the file that keeps them, and the learning rates that follow from them."""
