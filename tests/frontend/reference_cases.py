@@ -21,17 +21,19 @@ CASES = [line for line in _LINES if line and not line.startswith("#")]
 
 
 class Cases:
-    def __init__(self, frontend, bridge, single_step_dim):
+    def __init__(self, frontend, bridge, single_step_dim, device="cpu"):
+        self.device = device
         self.rf = rf = importlib.import_module(frontend)
         self.bridge = importlib.import_module(bridge)
         self.names = {"rf": rf, "Dim": rf.Dim, "torch": torch, "copy": copy, "step": single_step_dim}
-        for module in ("encoder.conformer", "decoder.transformer", "tensor_array"):
+        encoders = [f"encoder.{name}" for name in ("conformer", "conformer_v2", "e_branchformer", "transformer")]
+        for module in (*encoders, "decoder.transformer", "tensor_array"):
             self.names.update(vars(importlib.import_module(f"{frontend}.{module}")))
         self.names.update(rf=rf, C=self.constant, R=self.random, run=self.run, grad=self.grad, amp=self.amp)
         self.names.update(weights=self.weights, unmasked=self.unmasked, stepwise=self.stepwise, bridge=self.bridge)
 
-    def constant(self, values, *dims, **options):
-        raw = torch.tensor(values)
+    def constant(self, values, *dims, device=None, **options):
+        raw = torch.tensor(values, device=device or self.device)
         return self.rf.convert_to_tensor(raw.int() if raw.dtype is torch.int64 else raw, dims=dims, **options)
 
     def random(self, *dims, sparse=None, feature=None):
@@ -48,7 +50,7 @@ class Cases:
         """The initial weights; then, with other weights, the result, the gradients and the changed buffers."""
         initial, view = self.weights(module), self.bridge.rf_module_to_pt_module(module)
         for _, raw in sorted(view.named_parameters()):
-            raw.data += torch.tensor(self.numbers.normal(size=raw.shape), dtype=raw.dtype) * 0.2
+            raw.data += torch.tensor(self.numbers.normal(size=raw.shape), dtype=raw.dtype, device=raw.device) * 0.2
         self.rf.init_train_step_run_ctx(train_flag=train)
         result = call(module)
         self._backward(result[0] if isinstance(result, tuple) else result)
@@ -66,7 +68,7 @@ class Cases:
         self.rf.reduce_sum(self.rf.sin(result), axis=result.dims).raw_tensor.backward()
 
     def amp(self, module, x):
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(self.device, torch.bfloat16):
             return module(x).dtype, module(self.rf.cast(x, "bfloat16")).dtype
 
     def unmasked(self, tensor):
@@ -84,11 +86,12 @@ class Cases:
     def evaluate(self, expression):
         rf, self.numbers = self.rf, np.random.RandomState(1)
         rf.init_train_step_run_ctx(train_flag=False)
+        rf.set_default_device(self.device)
         dims = {name: rf.Dim(size, name=name) for name, size in zip("BHFGMV", (3, 2, 4, 6, 8, 5), strict=True)}
         B, H, F, V = (dims[name] for name in "BHFV")
         lengths = {"T": [7, 4, 2], "U": [2, 3, 1], "Z": [3, 0, 2], "S": [700, 450, 401]}
-        dims.update({name: rf.Dim(self.constant(sizes, B), name=name) for name, sizes in lengths.items()})
-        dims["W"] = rf.Dim(self.constant([[3, 1], [0, 2], [2, 2]], B, H), name="W")
+        dims.update({name: rf.Dim(self.constant(sizes, B, device="cpu"), name=name) for name, sizes in lengths.items()})
+        dims["W"] = rf.Dim(self.constant([[3, 1], [0, 2], [2, 2]], B, H, device="cpu"), name="W")
         self.known = {dim: name for name, dim in dims.items()}
         T, U, R = dims["T"], dims["U"], self.random
         tensors = {"x": R(B, T, F, feature=F), "y": R(U, F, B, feature=F), "a": R(B, T), "b": R(B, U)}

@@ -49,12 +49,6 @@ def test_the_engine_trains_saves_and_resumes_them(tmp_path, monkeypatch):
     assert same_weights(weights(), unbroken)
 
 
-def test_torch_compile_is_refused(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    run(MIXED, "torch_compile = True", status=1)
-    assert "torch_compile cannot trace rf modules" in capsys.readouterr().err
-
-
 def test_they_nest_to_any_depth_and_follow_moves_and_copies():
     outer, middle, inner = torch.nn.Module(), rf.Module(), torch.nn.Module()
     outer.middle, middle.inner, inner.norm = middle, inner, rf.LayerNorm(F)

@@ -10,7 +10,7 @@ RECORDED = json.loads(gzip.decompress(RESULTS.read_bytes()))
 
 
 @pytest.mark.parametrize("expression", CASES, ids=lambda expression: expression[:60])
-def test_it_gives_what_returnn_gave(expression):
+def test_it_gives_what_returnn_gave(expression, members_of_the_alias):
     cases = Cases("returnn_core_frontend", "returnn_core_frontend.bridge", single_step_dim)
     changes, expected = RECORDED[expression], None
     for version in VERSIONS:

@@ -5,19 +5,20 @@ import importlib
 from collections.abc import Mapping
 from typing import Any
 
-import returnn_core_frontend as rf
 from returnn_core import UserError
 
-__all__ = ["build_dict", "build_from_dict"]
+__all__ = ["build_dict", "build_from_dict", "resolve_name"]
 
-_PACKAGES = {"returnn.torch.frontend.bridge": f"{rf.__name__}.bridge", "returnn.frontend": rf.__name__}
+_RF = "returnn_core_frontend"
+_PACKAGES = {"returnn.torch.frontend.bridge": f"{_RF}.bridge", "returnn.frontend": _RF}
 
 
 def build_dict(cls: Any, **kwargs: Any) -> dict[str, Any]:
+    """A dict that names the class or function and holds its options, for `build_from_dict`."""
     if not hasattr(cls, "__name__"):
         raise UserError(f"build_dict got {cls!r:.80}. Pass a class or function, and its options as keywords.")
     name = cls.__name__
-    if getattr(rf, name, None) is cls:
+    if getattr(importlib.import_module(_RF), name, None) is cls:
         return {"class": f"rf.{name}", **kwargs}
     path = f"{cls.__module__}.{cls.__qualname__}"
     return {"class": _with_package(path, {ours: theirs for theirs, ours in _PACKAGES.items()}), **kwargs}
@@ -32,7 +33,9 @@ def build_from_dict(d: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
     factory = resolve_name(named) if isinstance(named, str) else named
     if isinstance(factory, type):
         return factory(*args, **options)
-    return functools.partial(factory, *args, **options) if args or options else factory
+    if args or options:
+        return functools.partial(factory, *args, **options)
+    return factory
 
 
 def _with_package(path: str, replacements: Mapping[str, str]) -> str:
@@ -43,7 +46,18 @@ def _with_package(path: str, replacements: Mapping[str, str]) -> str:
 
 
 def resolve_name(name: str) -> Any:
-    parts = _with_package(name, {"rf": rf.__name__, **_PACKAGES}).split(".")
+    """The class or function that the entry "class" of such a dict names."""
+    paths = [_with_package(name, {"rf": _RF, **_PACKAGES}), name]
+    if name.startswith("returnn.frontend.") and name.count(".") == 3:  # By the module that defines it in RETURNN.
+        paths.append(f"{_RF}.{name.rpartition('.')[2]}")
+    for path in paths:
+        found = _imported(path.split("."))
+        if found is not None:
+            return found
+    raise UserError(f"The class {name!r} was not found. Use 'rf.<name>' or a dotted path that can be imported.")
+
+
+def _imported(parts: list[str]) -> Any:
     for cut in range(len(parts) - 1, 0, -1):
         module = ".".join(parts[:cut])
         try:
@@ -53,4 +67,4 @@ def resolve_name(name: str) -> Any:
                 raise  # The module is there, but one of its own imports is not.
         except AttributeError:
             break
-    raise UserError(f"The class {name!r} was not found. Use 'rf.<name>' or a dotted path that can be imported.")
+    return None

@@ -7,6 +7,7 @@ _EVER = 10**6
 
 # The versions in which each key defaults to True.
 SWITCHES = {
+    "rf_batch_norm_distributed": range(0),
     "rf_dropout_broadcast": range(_EVER),
     "rf_att_dropout_broadcast": range(19),
     "rf_use_mask": range(23, _EVER),
@@ -24,4 +25,14 @@ def switch(key: str, explicit: bool | None = None) -> bool:
     """An argument wins over the config key, and that over the behaviour version."""
     if explicit is None and (config := get_global_config(raise_exception=False)) is not None:
         explicit = config.bool(key, None)
-    return behavior_version() in SWITCHES[key] if explicit is None else explicit
+    if explicit is None:
+        return behavior_version() in SWITCHES[key]
+    return explicit
+
+
+def att_dropout_broadcast_default() -> bool:
+    """Whether attention dropout draws one mask over the keys. Its own key wins over `rf_dropout_broadcast`."""
+    config = get_global_config(raise_exception=False)
+    if config is not None and config.bool("rf_att_dropout_broadcast", None) is None:
+        return switch("rf_att_dropout_broadcast", config.bool("rf_dropout_broadcast", None))
+    return switch("rf_att_dropout_broadcast")

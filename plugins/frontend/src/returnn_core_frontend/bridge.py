@@ -12,78 +12,20 @@ import torch
 
 from returnn_core import Dim, UserError
 from returnn_core.kit import log
-from returnn_core_frontend._building import resolve_name
-from returnn_core_frontend._modules.module import TORCH_VIEW, Module
+from returnn_core_frontend._compiling.layers import compile_layers
+from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
+from returnn_core_frontend._modules.torch_view import TORCH_VIEW, RFModuleAsPTModule, store_parameter
 
 __all__ = [
     "PTModuleAsRFModule",
     "RFModuleAsPTModule",
+    "compile_layers",
     "pt_module_to_rf_module",
     "register_rf_members",
     "rf_module_to_pt_module",
     "wrapped_pt_module_to_rf_module",
 ]
-
-
-def _store(owner: torch.nn.Module, name: str, parameter: Parameter, raw: Any, aux_params_as_buffers: bool) -> None:
-    if (parameter.auxiliary and aux_params_as_buffers) or name in owner._non_persistent_buffers_set:
-        owner._buffers[name] = raw.data if isinstance(raw, torch.nn.Parameter) else raw
-    else:
-        owner._parameters[name] = raw if isinstance(raw, torch.nn.Parameter) else torch.nn.Parameter(raw, False)
-    parameter._live_in(owner, name)
-    parameter.raw_tensor.non_critical_for_restore = parameter.non_critical_for_restore
-
-
-class RFModuleAsPTModule(torch.nn.Module):
-    """What torch sees of an rf module. The raw parameters live here, so that `.to()`, DDP and FSDP can swap them."""
-
-    def __init__(self, rf_module: Module, *, aux_params_as_buffers: bool = True) -> None:
-        super().__init__()
-        self.rf_module = rf_module
-        self._register_members(aux_params_as_buffers)
-
-    def _register_members(self, aux_params_as_buffers: bool) -> None:
-        members = dict(self.rf_module._members())
-        raw = {name: member.raw_tensor for name, member in members.items() if isinstance(member, Parameter)}
-        for store in (self._parameters, self._buffers, self._modules):
-            store.clear()
-        # The stores are written directly, as torch refuses names that it has a method for, such as "train".
-        for name, member in members.items():
-            if isinstance(member, Module):
-                self._modules[name] = rf_module_to_pt_module(member, aux_params_as_buffers=aux_params_as_buffers)
-            elif isinstance(member, torch.nn.Module):
-                self._modules[name] = member
-            elif isinstance(member, Parameter):
-                _store(self, name, member, raw[name], aux_params_as_buffers)
-            else:
-                self._parameters[name] = member
-
-    @property
-    def source_module(self) -> Module:
-        """What the engine hands to the user's callbacks."""
-        return self.rf_module
-
-    resolve_name = staticmethod(resolve_name)  # For class names in the config, such as "rf.Embedding".
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.rf_module(*args, **kwargs)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> torch.nn.Module:
-        """As for any torch module, a copy has the same values."""
-        duplicate = rf_module_to_pt_module(copy.deepcopy(self.rf_module, memo))
-        duplicate.load_state_dict(self.state_dict())
-        return duplicate.train(self.training)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        vars(self.rf_module)[TORCH_VIEW] = self
-        for name, member in self.rf_module._members():
-            if isinstance(member, Parameter):
-                member._live_in(self, name)
-
-    def _get_name(self) -> str:
-        return f"rf.{type(self.rf_module).__name__}"
 
 
 class PTModuleAsRFModule(Module):
@@ -95,6 +37,9 @@ class PTModuleAsRFModule(Module):
 
     @property
     def pt_module(self) -> torch.nn.Module:
+        return self._pt_module
+
+    def _torch_module(self, aux_params_as_buffers: bool) -> torch.nn.Module:
         return self._pt_module
 
     def _members(self) -> Iterator[tuple[str, Any]]:
@@ -117,7 +62,9 @@ class PTModuleAsRFModule(Module):
 
     def __getattr__(self, name: str) -> Any:
         members = {} if name.startswith("_") else dict(self._members())
-        return members[name] if name in members else super().__getattr__(name)
+        if name in members:
+            return members[name]
+        return super().__getattr__(name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._pt_module(*args, **kwargs)
@@ -128,23 +75,23 @@ class PTModuleAsRFModule(Module):
 
 def rf_module_to_pt_module(rf_module: Module, *, aux_params_as_buffers: bool = True) -> torch.nn.Module:
     """Always the same object for the same module, brought up to date with its attributes."""
-    if isinstance(rf_module, PTModuleAsRFModule):
-        return rf_module.pt_module
-    view: RFModuleAsPTModule | None = vars(rf_module).get(TORCH_VIEW)
-    if view is None:
-        view = vars(rf_module)[TORCH_VIEW] = RFModuleAsPTModule(rf_module, aux_params_as_buffers=aux_params_as_buffers)
-    else:
-        view._register_members(aux_params_as_buffers)
-    return view
+    return rf_module._torch_module(aux_params_as_buffers)
 
 
 def pt_module_to_rf_module(pt_module: torch.nn.Module) -> Module:
-    return pt_module.rf_module if isinstance(pt_module, RFModuleAsPTModule) else PTModuleAsRFModule(pt_module)
+    """An rf module that shares the torch module's parameters."""
+    wrapped = wrapped_pt_module_to_rf_module(pt_module)
+    if wrapped is not None:
+        return wrapped
+    return PTModuleAsRFModule(pt_module)
 
 
 def wrapped_pt_module_to_rf_module(pt_module: torch.nn.Module) -> Module | None:
     """The rf module behind a torch module, if there is one."""
-    return pt_module.rf_module if isinstance(pt_module, RFModuleAsPTModule) else None
+    if not isinstance(pt_module, RFModuleAsPTModule):
+        return None
+    module: Module = pt_module.rf_module
+    return module
 
 
 def register_rf_members(model: torch.nn.Module) -> None:
@@ -160,7 +107,7 @@ def register_rf_members(model: torch.nn.Module) -> None:
                 if isinstance(value, Module):
                     owner._modules[name] = rf_module_to_pt_module(value)
                 else:
-                    _store(owner, name, value, value.raw_tensor, aux_params_as_buffers=True)
+                    store_parameter(owner, name, value, value.raw_tensor, aux_params_as_buffers=True)
                 # torch's own follows the attributes, and would stop at the rf module.
                 vars(model)["get_submodule"] = functools.partial(_registered_submodule, model)
         owners.extend(owner.children())

@@ -62,7 +62,8 @@ class VarianceScaling(ParamInit):
     scale, mode, distribution = 1.0, "fan_in", "truncated_normal"
 
     def __init__(self, scale: float | None = None, mode: str | None = None, distribution: str | None = None) -> None:
-        self.scale = self.scale if scale is None else scale
+        if scale is not None:
+            self.scale = scale
         self.mode, self.distribution = mode or self.mode, distribution or self.distribution
 
     def _fill(self, values: torch.Tensor, generator: torch.Generator) -> None:
@@ -79,10 +80,14 @@ class VarianceScaling(ParamInit):
 
 
 class Glorot(VarianceScaling):
+    """Uniform, with the variance 2 / (fan in + fan out)."""
+
     scale, mode, distribution = 1.0, "fan_avg", "uniform"
 
 
 class He(VarianceScaling):
+    """Truncated normal, with the variance 2 / fan in."""
+
     scale, mode, distribution = 2.0, "fan_in", "normal"
 
 
@@ -90,4 +95,6 @@ HeNormal = He
 
 
 class HeUniform(He):
+    """Uniform, with the variance 2 / fan in."""
+
     distribution = "uniform"

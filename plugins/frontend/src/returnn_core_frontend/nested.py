@@ -9,14 +9,14 @@ from typing import Any
 import tree
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core_frontend._ops.common import sized_dim, without
+from returnn_core_frontend._ops.common import sized_dim, union, without
 from returnn_core_frontend._ops.creation import copy_to_device
 from returnn_core_frontend._ops.elementwise import where
 from returnn_core_frontend._ops.indexing import gather
 from returnn_core_frontend._ops.packing import masked_scatter, masked_select
 from returnn_core_frontend._ops.shapes import expand_dim, replace_dim_v2
 
-__all__ = ["gather_nested", "mask_nested", "masked_scatter_nested", "masked_select_nested"]
+__all__ = ["gather_nested", "mask_nested", "masked_scatter_nested", "masked_select_nested", "where_nested"]
 
 DimMap = dict[Dim, Dim]
 
@@ -29,7 +29,9 @@ def _with_new_dims(tensor: Tensor, dim_map: DimMap) -> Tensor:
 
 
 def _beside(flags: Tensor, on_cpu: Tensor | None, tensor: Tensor) -> Tensor:
-    return on_cpu if on_cpu is not None and tensor.device == "cpu" else copy_to_device(flags, tensor.device)
+    if on_cpu is not None and tensor.device == "cpu":
+        return on_cpu
+    return copy_to_device(flags, tensor.device)
 
 
 def _pick(s: Any, dims: Sequence[Dim], operation: Callable[[Tensor], Tensor], dim_map: DimMap) -> Any:
@@ -41,7 +43,9 @@ def _pick(s: Any, dims: Sequence[Dim], operation: Callable[[Tensor], Tensor], di
     def convert(item: Any) -> Any:
         if isinstance(item, Tensor):
             return _with_new_dims(operation(item) if depends(item) else item, dim_map)
-        return dim_map.get(item, item) if isinstance(item, Dim) else item
+        if isinstance(item, Dim):
+            return dim_map.get(item, item)
+        return item
 
     items = tree.flatten(s)
     for item in items:
@@ -52,6 +56,7 @@ def _pick(s: Any, dims: Sequence[Dim], operation: Callable[[Tensor], Tensor], di
 
 
 def gather_nested(s: Any, *, indices: Tensor, dim_map: DimMap | None = None) -> Any:
+    """Gathers each tensor and size that has the indices' sparse dim, as when a beam is reordered."""
     if indices.sparse_dim is None:
         raise UserError(f"gather_nested gathers along the sparse dim of the indices, but {indices} has none.")
     return _pick(s, [indices.sparse_dim], lambda x: gather(x, indices=indices), {} if dim_map is None else dim_map)
@@ -66,16 +71,13 @@ def masked_select_nested(
     out_dim: Dim | None = None,
     dim_map: DimMap | None = None,
 ) -> tuple[Any, Dim, DimMap]:
-    dim_map, mask_cpu = (
-        {} if dim_map is None else dim_map,
-        copy_to_device(mask if mask_cpu is None else mask_cpu, "cpu"),
-    )
+    """`masked_select` on each tensor and size that has one of `dims`. Also gives the new dim and `dim_map`."""
+    if dim_map is None:
+        dim_map = {}
+    mask_cpu = copy_to_device(mask if mask_cpu is None else mask_cpu, "cpu")
     _, packed = masked_select(mask_cpu, mask=mask_cpu, dims=dims, out_dim=out_dim)
-    return (
-        _pick(s, dims, lambda x: masked_select(x, mask=mask_cpu, dims=dims, out_dim=packed)[0], dim_map),
-        packed,
-        dim_map,
-    )
+    selected = _pick(s, dims, lambda x: masked_select(x, mask=mask_cpu, dims=dims, out_dim=packed)[0], dim_map)
+    return selected, packed, dim_map
 
 
 def _merge(s: Any, other: Any, operation: Callable[[Tensor, Any], Tensor], dim_map: DimMap) -> Any:
@@ -98,7 +100,9 @@ def _merge(s: Any, other: Any, operation: Callable[[Tensor, Any], Tensor], dim_m
 
     def convert(a: Any, b: Any) -> Any:
         if not isinstance(a, Tensor):
-            return dim_map.get(a, a) if isinstance(a, Dim) else a
+            if isinstance(a, Dim):
+                return dim_map.get(a, a)
+            return a
         if a is b:
             return _with_new_dims(a, dim_map)
         return operation(_with_new_dims(a, dim_map), _with_new_dims(b, dim_map) if isinstance(b, Tensor) else b)
@@ -123,10 +127,16 @@ def masked_scatter_nested(
     flags = mask if mask_cpu is None else mask_cpu
 
     def scatter(items: Tensor, rest: Tensor | None) -> Tensor:
-        items = items if in_dim in items.dims else expand_dim(items, in_dim)
+        if in_dim not in items.dims:
+            items = expand_dim(items, in_dim)
         return masked_scatter(items, rest, mask=flags, dims=dims, in_dim=in_dim)
 
     return _merge(s, backup, scatter, dim_map)
+
+
+def where_nested(x: Any, y: Any, *, condition: Tensor, condition_cpu: Tensor | None = None) -> Any:
+    """`x` where the condition holds, else `y`, which has the same structure."""
+    return mask_nested(x, mask=condition, mask_cpu=condition_cpu, mask_value=y)
 
 
 def mask_nested(
@@ -144,7 +154,7 @@ def mask_nested(
     """
 
     def choose(a: Tensor, b: Any) -> Tensor:
-        if not allow_dim_extension and without((*mask.dims, *getattr(b, "dims", ())), a.dims):
+        if not allow_dim_extension and without(union(mask.dims, getattr(b, "dims", ())), a.dims):
             return a
         return where(_beside(mask, mask_cpu, a), a, b, allow_broadcast_all_sources=True)
 

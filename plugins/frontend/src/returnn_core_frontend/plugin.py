@@ -6,4 +6,4 @@ from returnn_core_frontend._switches import SWITCHES
 
 @hookimpl
 def offer_config_keys() -> list[str]:
-    return ["behavior_version", *SWITCHES]
+    return ["behavior_version", "packed_tensors", *SWITCHES]

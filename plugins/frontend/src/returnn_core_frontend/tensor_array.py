@@ -13,12 +13,15 @@ __all__ = ["TensorArray"]
 
 
 class TensorArray:
+    """A list of tensors like `tensor_template`, which can be stacked along a dim."""
+
     def __init__(self, tensor_template: Tensor) -> None:
         self.tensor_template = tensor_template
         self._items: list[Tensor] = []
 
     @classmethod
     def unstack(cls, tensor: Tensor, *, axis: Dim) -> TensorArray:
+        """An array with one item for each position along the dim."""
         template = tensor.copy_template_new_dim_tags(tensor.remaining_dims(axis))
         template.feature_dim = None if tensor.feature_dim == axis else tensor.feature_dim
         array = cls(template)
@@ -31,6 +34,7 @@ class TensorArray:
         return self
 
     def stack(self, *, axis: Dim) -> Tensor:
+        """All items along that dim."""
         template = self.tensor_template
         if not self._items:
             if (adopt(axis, Dim(0)) if lacks_sizes(axis) else axis).get_dim_value():

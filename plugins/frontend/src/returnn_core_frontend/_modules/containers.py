@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+import torch
+
 from returnn_core import Tensor
 from returnn_core_frontend._modules.module import Module
 
@@ -10,44 +12,62 @@ __all__ = ["Functional", "ModuleList", "ParameterList", "Sequential"]
 
 
 class Functional(Module):
-    """A function as a module."""
+    """A function as a module. Each entry of `attribs` becomes an attribute."""
 
-    def __init__(self, func: Any) -> None:
+    def __init__(self, func: Any, *, attribs: Mapping[str, Any] | None = None) -> None:
         self.func = func
+        for name, value in (attribs or {}).items():
+            setattr(self, name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.func(*args, **kwargs)
 
 
 class _Container(Module):
-    """Holds its items as attributes, named by position or by the keys of a dict."""
+    """Holds its items as attributes. An item keeps a name that a dict gave it, but a number is always its position."""
+
+    _item_types: tuple[type, ...]
 
     def __init__(self, *items: Any) -> None:
         if len(items) == 1 and isinstance(items[0], Mapping | _Container):
-            for name, item in items[0].items():
-                setattr(self, str(name), self._convert(item))
+            self._set_items(items[0].items())
+        elif len(items) == 1 and isinstance(items[0], Iterable) and not callable(items[0]):
+            self._set_items(enumerate(items[0]))
         else:
-            is_one_iterable = len(items) == 1 and isinstance(items[0], Iterable) and not callable(items[0])
-            self.extend(items[0] if is_one_iterable else items)
+            self._set_items(enumerate(items))
+
+    def _set_items(self, items: Iterable[tuple[Any, Any]]) -> None:
+        named = [(str(name), self._convert(item)) for name, item in items]
+        for name in self.keys():
+            delattr(self, name)
+        for position, (name, item) in enumerate(named):
+            setattr(self, str(position) if name.isdigit() else name, item)
 
     def _convert(self, item: Any) -> Any:
         return item
 
     def items(self) -> list[tuple[str, Any]]:
-        return list(self._members())
+        """The names and items, in order."""
+        return [(name, member) for name, member in self._members() if isinstance(member, self._item_types)]
 
     def keys(self) -> list[str]:
+        """The names, in order."""
         return [name for name, _ in self.items()]
 
     def values(self) -> list[Any]:
+        """The items, in order."""
         return [getattr(self, name) for name in self.keys()]
 
     def append(self, item: Any) -> Self:
+        """Adds an item at the end, and returns the container."""
+        if str(len(self)) in vars(self):  # It was assigned by that name.
+            self._set_items(self.items())
         setattr(self, str(len(self)), self._convert(item))
         return self
 
     def extend(self, items: Iterable[Any]) -> Self:
-        for item in items:
+        """Appends each item, and returns the container."""
+        for item in list(items):
             self.append(item)
         return self
 
@@ -62,28 +82,40 @@ class _Container(Module):
             return type(self)(dict(self.items()[key]))
         return getattr(self, key if isinstance(key, str) else self.keys()[key])
 
-    def __setitem__(self, key: int | str, item: Any) -> None:
-        setattr(self, key if isinstance(key, str) else self.keys()[key], self._convert(item))
+    def __setitem__(self, key: int | str | slice, value: Any) -> None:
+        if isinstance(key, slice):
+            items: list[tuple[Any, Any]] = list(self.items())
+            items[key] = list(enumerate(value))
+            self._set_items(items)
+        else:
+            setattr(self, key if isinstance(key, str) else self.keys()[key], self._convert(value))
 
-    def __delitem__(self, key: int | slice) -> None:
-        """The remaining items are numbered anew."""
-        kept = self.values()
-        del kept[key]
-        for name in self.keys():
-            delattr(self, name)
-        self.extend(kept)
+    def __delitem__(self, key: int | str | slice) -> None:
+        items = self.items()
+        del items[self.keys().index(key) if isinstance(key, str) else key]
+        self._set_items(items)
 
 
 class ParameterList(_Container):
-    pass
+    """Parameters, given one by one, as an iterable or as a dict. It is indexed and changed as a list is."""
+
+    _item_types = (Tensor, torch.Tensor)
 
 
 class ModuleList(_Container):
+    """Modules or functions, given one by one, as an iterable or as a dict. It is indexed and changed as a list is."""
+
+    _item_types = (Module, torch.nn.Module)
+
     def _convert(self, item: Any) -> Any:
-        return item if isinstance(item, Module) or hasattr(item, "state_dict") else Functional(item)
+        if isinstance(item, self._item_types):
+            return item
+        return Functional(item)
 
 
 class Sequential(ModuleList):
+    """Calls its modules one after another, each with the same keywords. `collected_outputs` gets each result."""
+
     def __call__(self, inp: Any, *, collected_outputs: dict[str, Tensor] | None = None, **kwargs: Any) -> Any:
         for name, module in self.items():
             inp = module(inp, **kwargs)

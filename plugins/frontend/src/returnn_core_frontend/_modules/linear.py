@@ -1,12 +1,13 @@
 """Linear maps and embeddings."""
 
-import torch
 import torch.nn.functional as F
 
 from returnn_core import Dim, Tensor, UserError
+from returnn_core.kit import to_device
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
-from returnn_core_frontend._ops.common import wrap
+from returnn_core_frontend._ops.common import features_last, wrap
+from returnn_core_frontend._ops.packed import has_rows, packed_if_asked
 from returnn_core_frontend._switches import switch
 from returnn_core_frontend.init import Glorot
 
@@ -15,16 +16,9 @@ __all__ = ["Embedding", "Linear", "dim_match_priority_when_needed"]
 
 def dim_match_priority_when_needed(dim: Dim, *other_dims: Dim) -> Dim:
     """The dim, or a copy that lookups prefer if it is among the others, as in a square weight."""
-    return dim.copy(match_priority=1) if dim in other_dims else dim
-
-
-def features_last(source: Tensor, dim: Dim) -> tuple[torch.Tensor, tuple[Dim, ...]]:
-    """The raw tensor with that dim as its last axis, and the other dims."""
-    dims = source.dims
-    if dims and dims[-1] is dim:
-        return source.raw_tensor, dims[:-1]
-    place = source.get_axis_from_description(dim)
-    return source.raw_tensor.movedim(place, -1), dims[:place] + dims[place + 1 :]
+    if dim in other_dims:
+        return dim.copy(match_priority=1)
+    return dim
 
 
 def _require_dims(module: Module, *dims: Dim) -> None:
@@ -42,9 +36,16 @@ class Linear(Module):
         self.bias = Parameter([out_dim], initial=0.0) if with_bias else None
 
     def __call__(self, source: Tensor) -> Tensor:
+        source = packed_if_asked(source, self.in_dim)
+        if has_rows(source, self.in_dim):
+            return source.map(self._project)
+        return self._project(source)
+
+    def _project(self, source: Tensor) -> Tensor:
         raw, rest = features_last(source, self.in_dim)
         weight, bias = self.weight, self.bias
-        is_transposed = weight.get_axis_from_description(self.in_dim) == 1  # As when tied to an embedding.
+        # As when tied to an embedding. The first test spares most layers the second.
+        is_transposed = weight.dims[1] == self.in_dim and weight.get_axis_from_description(self.in_dim) == 1
         matrix = weight.raw_tensor if is_transposed else weight.raw_tensor.t()
         out = F.linear(raw, matrix, None if bias is None else bias.raw_tensor)
         if out.dtype is not matrix.dtype and bias is not None and not switch("rf_module_output_keep_dtype"):
@@ -53,6 +54,8 @@ class Linear(Module):
 
 
 class Embedding(Module):
+    """Looks up a vector for each label. `weight` has the dims [in, out]."""
+
     def __init__(self, in_dim: Dim, out_dim: Dim) -> None:
         _require_dims(self, in_dim, out_dim)
         self.in_dim, self.out_dim = in_dim, out_dim
@@ -65,6 +68,5 @@ class Embedding(Module):
         if source.sparse_dim is not None and source.sparse_dim != self.in_dim:
             raise UserError(f"An Embedding of {self.in_dim} got {source}. Give it that sparse dim with set_sparse_dim.")
         table = weight.raw_tensor if weight.get_axis_from_description(self.in_dim) == 0 else weight.raw_tensor.t()
-        return wrap(
-            F.embedding(labels.to(table.device, torch.int64), table), (*source.dims, self.out_dim), None, self.out_dim
-        )
+        vectors = F.embedding(to_device(labels, table.device).long(), table)
+        return wrap(vectors, (*source.dims, self.out_dim), None, self.out_dim)

@@ -1,14 +1,17 @@
 """Options that name a sub-module: each takes a class, an instance or a dict from `build_dict`."""
 
 import copy
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar, cast
 
 from returnn_core import Dim, Tensor, UserError
 from returnn_core.kit import NotSpecified
 from returnn_core_frontend._building import build_from_dict
-from returnn_core_frontend._modules.module import Module
+from returnn_core_frontend._modules.module import COMPILED, Module
 from returnn_core_frontend._ops.regularisation import dropout, dropout_broadcast_default
+
+Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 def is_given(option: Any) -> bool:
@@ -29,7 +32,28 @@ def build(option: Any, *args: Any, **defaults: Any) -> Any:
 
 def build_own(option: Any, *args: Any, **defaults: Any) -> Any:
     """An instance is copied, for an option that serves several places."""
-    return copy.deepcopy(option) if isinstance(option, Module) else build(option, *args, **defaults)
+    if isinstance(option, Module):
+        return copy.deepcopy(option)
+    return build(option, *args, **defaults)
+
+
+def build_layers(option: Any, count: int, defaults: Mapping[str, Any]) -> Iterator[Any]:
+    """Copies of one layer. They share its dims, and draw initial values of their own."""
+    prototype = build(option, **defaults)
+    return (copy.deepcopy(prototype) for _ in range(count))
+
+
+def compilable(call: Call) -> Call:
+    """For the `__call__` of a layer that `compile_layers` knows."""
+
+    @functools.wraps(call)
+    def dispatch(self: Module, *args: Any, **kwargs: Any) -> Any:
+        compiled = vars(self).get(COMPILED)
+        if compiled is None:
+            return call(self, *args, **kwargs)
+        return compiled(call, args, kwargs)
+
+    return cast(Call, dispatch)
 
 
 class WithDropout(Module):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from returnn_core import Dim, Tensor, UserError
+from returnn_core.kit import to_device
 from returnn_core_frontend._context import is_training
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
@@ -41,7 +42,7 @@ class LSTM(Module):
 
     def __call__(self, source: Tensor, *, state: LstmState, spatial_dim: Dim) -> tuple[Tensor, LstmState]:
         time, h, c = frame_dims(spatial_dim), state["h"], state["c"]
-        batch = union(source.remaining_dims((*time, self.in_dim)), without((*h.dims, *c.dims), [self.out_dim]))
+        batch = union(source.remaining_dims((*time, self.in_dim)), without(union(h.dims, c.dims), [self.out_dim]))
         x = expanded(wrap(masked(source, time, 0), source.dims), (*time, *batch, self.in_dim), h, c)
         shape = x.shape[len(time) : -1]
         count, lengths = math.prod(shape), None
@@ -50,7 +51,8 @@ class LSTM(Module):
         h, c = (expanded(part, (*batch, self.out_dim), source).reshape(count, units).to(x.device) for part in (h, c))
         if spatial_dim.need_masking():
             lengths = expanded(spatial_dim.get_size_tensor(device="cpu"), batch, source).reshape(-1)
-            lengths = None if bool((lengths == len(x)).all()) else lengths
+            if bool((lengths == len(x)).all()):
+                lengths = None
         out, h, c = self._run(x, h, c, lengths) if len(x) and count else (h.new_zeros(len(x), *h.shape), h, c)
         out = out.reshape(*out.shape[: len(time)], *shape, units)
         h, c = (wrap(part.reshape(*shape, units), (*batch, self.out_dim), None, self.out_dim) for part in (h, c))
@@ -76,7 +78,7 @@ class LSTM(Module):
         first = [part[packed.sorted_indices][None] for part in (h, c)]
         out, *last = torch.lstm(packed.data, packed.batch_sizes, first, *options)
         out, _ = pad_packed_sequence(packed._replace(data=out), total_length=len(x))
-        has_frames = (lengths > 0).to(x.device)[:, None]
+        has_frames = to_device(lengths > 0, x.device)[:, None]
         h, c = (
             torch.where(has_frames, new[0, packed.unsorted_indices], old) for new, old in zip(last, (h, c), strict=True)
         )
@@ -108,27 +110,24 @@ class ZoneoutLSTM(LSTM):
 
     def _run(self, x: Any, h: Any, c: Any, lengths: Any) -> tuple[Any, Any, Any]:
         recurrent, bias, outputs = self.rec_weight.raw_tensor, self.bias, []
-        remaining = None if lengths is None else lengths.to(x.device)[:, None]
+        remaining = None if lengths is None else to_device(lengths, x.device)[:, None]
         for time, fed in enumerate(F.linear(x, self.ff_weight.raw_tensor, None if bias is None else bias.raw_tensor)):
             part = dict(zip(self.parts_order, (fed + F.linear(h, recurrent)).chunk(4, -1), strict=True))
             cell = (part["f"] + self.forget_bias).sigmoid() * c + part["i"].sigmoid() * part["j"].tanh()
             output = part["o"].sigmoid() * cell.tanh()
-            new_c, new_h = (
-                self._zoneout(c, cell, self.zoneout_factor_cell),
-                self._zoneout(h, output, self.zoneout_factor_output),
-            )
+            new_c = self._zoneout(c, cell, self.zoneout_factor_cell)
+            new_h = self._zoneout(h, output, self.zoneout_factor_output)
             outputs.append(new_h if self.use_zoneout_output else output)
-            h, c = (
-                (new_h, new_c)
-                if remaining is None
-                else (new_h.where(time < remaining, h), new_c.where(time < remaining, c))
-            )
+            if remaining is not None:
+                new_h = new_h.where(time < remaining, h)
+                new_c = new_c.where(time < remaining, c)
+            h, c = new_h, new_c
         return torch.stack(outputs), h, c
 
     def _zoneout(self, old: Any, new: Any, factor: float) -> Any:
         if not factor:
             return new
-        if not is_training():
+        if not is_training(ZoneoutLSTM.__call__):
             return factor * old + (1 - factor) * new
         shape = new.shape[-1:] if self.dropout_broadcast else new.shape
         return torch.where(torch.rand(shape, device=new.device) < factor, old, new)

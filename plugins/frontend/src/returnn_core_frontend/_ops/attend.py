@@ -9,8 +9,18 @@ import torch.nn.functional as F
 
 from returnn_core import Dim, Tensor, UserError
 from returnn_core_frontend._context import is_training
-from returnn_core_frontend._ops.common import aligned, expanded, like, masked, replaced, union, without, wrap
-from returnn_core_frontend._ops.regularisation import drop
+from returnn_core_frontend._ops import regularisation
+from returnn_core_frontend._ops.common import (
+    aligned,
+    expanded,
+    has_own_lengths,
+    like,
+    masked,
+    replaced,
+    union,
+    without,
+    wrap,
+)
 
 _key_dims: weakref.WeakKeyDictionary[Dim, Dim] = weakref.WeakKeyDictionary()
 
@@ -26,7 +36,7 @@ def as_keys(axis: Dim, *tensors: Tensor) -> tuple[Any, ...]:
 
 def zero_padding(x: Tensor, axis: Dim) -> Tensor:
     """A weight of zero would not cancel a NaN in the padding of keys or values."""
-    if not axis.need_masking() or without(axis.get_size_tensor().dims, x.dims):
+    if not has_own_lengths(x, axis):
         return x
     return like(x, masked(x, (axis,), 0), x.dims)
 
@@ -74,7 +84,7 @@ def attend(
         over_scores(bias),
         over_scores(allowed),
         causal,
-        dropout if is_training() else 0.0,
+        dropout if is_training(regularisation.dropout) else 0.0,
         broadcast,
     )
     dims = (*batch, *rows, *columns)
@@ -103,5 +113,5 @@ def _kernel(q: Any, k: Any, v: Any, bias: Any, allowed: Any, causal: bool, dropo
         )
     weights = scores.softmax(-1)
     if dropout:
-        weights = drop(weights, dropout, weights.shape[-1:] if broadcast else weights.shape)
+        weights = regularisation.drop(weights, dropout, weights.shape[-1:] if broadcast else weights.shape)
     return weights @ v

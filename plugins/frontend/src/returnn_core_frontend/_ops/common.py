@@ -1,5 +1,6 @@
 """What the operations share: lining up raw tensors by their dims, masks, and giving sizes to new dims."""
 
+import math
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,33 +8,49 @@ from typing import Any
 import torch
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core.kit import current_run_context
+from returnn_core.kit import current_run_context, to_device, union_of_dims
 
 Axes = Dim | Sequence[Dim]
 Number = int | float | bool
 wrap = Tensor.wrap
+union = union_of_dims
 
 
 def as_dims(axes: Axes) -> tuple[Dim, ...]:
-    return (axes,) if isinstance(axes, Dim) else tuple(axes)
+    if isinstance(axes, Dim):
+        return (axes,)
+    return tuple(axes)
 
 
 def as_dim(size: Dim | int, name: str) -> Dim:
-    return size if isinstance(size, Dim) else Dim(size, name=name)
+    if isinstance(size, Dim):
+        return size
+    return Dim(size, name=name)
 
 
 def as_number(value: Any, name: str) -> Any:
     if isinstance(value, Tensor) and value.dims:
         raise UserError(f"{name} is {value}. Use a number, or a Tensor without dims.")
-    return value.raw_tensor.item() if isinstance(value, Tensor) else value
-
-
-def union(*groups: Iterable[Dim]) -> tuple[Dim, ...]:
-    return tuple(dict.fromkeys(dim for group in groups for dim in group))
+    if isinstance(value, Tensor):
+        return value.raw_tensor.item()
+    return value
 
 
 def without(dims: Iterable[Dim], removed: Sequence[Dim]) -> tuple[Dim, ...]:
-    return tuple([dim for dim in dims if dim not in removed])
+    """As `Tensor.remaining_dims`, but `removed` may have other dims too."""
+    kept = list(dims)
+    for dim in removed:
+        if kept.count(dim) == 1:
+            kept.remove(dim)
+        elif dim in kept:
+            _, place = max((other.match_priority, place) for place, other in enumerate(kept) if other == dim)
+            del kept[place]
+    return tuple(kept)
+
+
+def own_dims(source: Tensor, dims: Sequence[Dim]) -> tuple[Dim, ...]:
+    """The tensor's own objects for these dims. Of a dim that it has twice, that is the copy that a lookup finds."""
+    return tuple([source.dims[axis] for axis in source.get_axes_from_description(dims)])
 
 
 def like(source: Tensor, raw: Any, dims: tuple[Dim, ...]) -> Tensor:
@@ -51,7 +68,18 @@ def replaced(source: Tensor, raw: Any, axis: int, *new: Dim) -> Tensor:
 
 def aligned(value: Any, dims: tuple[Dim, ...]) -> Any:
     """The raw tensor with one axis per dim, ready to broadcast. A number stays as it is."""
-    return value.copy_compatible_to_dims_raw(dims) if isinstance(value, Tensor) else value
+    if isinstance(value, Tensor):
+        return value.copy_compatible_to_dims_raw(dims)
+    return value
+
+
+def features_last(source: Tensor, dim: Dim) -> tuple[torch.Tensor, tuple[Dim, ...]]:
+    """The raw tensor with that dim as its last axis, and the other dims."""
+    dims = source.dims
+    place = dims.index(dim) if dims.count(dim) == 1 else source.get_axis_from_description(dim)
+    if place == len(dims) - 1:
+        return source.raw_tensor, dims[:-1]
+    return source.raw_tensor.movedim(place, -1), dims[:place] + dims[place + 1 :]
 
 
 def padded_size(dim: Dim, *tensors: Tensor) -> int:
@@ -67,40 +95,53 @@ def expanded(source: Tensor, dims: tuple[Dim, ...], *others: Tensor) -> Any:
     raw = source.copy_compatible_to_dims_raw(dims)
     if len(dims) == len(source.dims):
         return raw
-    return raw.expand([-1 if dim in source.dims else padded_size(dim, *others) for dim in dims])
+    has_all = [source.dims.count(dim) == dims.count(dim) for dim in dims]
+    return raw.expand(
+        [-1 if has else padded_size(dim, source, *others) for dim, has in zip(dims, has_all, strict=True)]
+    )
 
 
 def valid(source: Tensor, dims: Iterable[Dim]) -> Any:
     """The raw mask that is True where none of `dims` is padding; None if they have none."""
     mask = None
-    for dim in dims:
-        if dim.dimension is None and dim.need_masking():
-            own = source.get_sequence_mask_broadcast(dim)
-            mask = own if mask is None else mask & own
+    for axis in source.get_axes_from_description([dim for dim in dims if dim.need_masking()]):
+        own = source.get_sequence_mask_broadcast(axis)
+        mask = own if mask is None else mask & own
     return mask
 
 
 def masked(source: Tensor, dims: Iterable[Dim], value: Number) -> Any:
     """The raw tensor with that value in the padding of `dims`."""
     mask = valid(source, dims)
-    return source.raw_tensor if mask is None else torch.where(mask, source.raw_tensor, _as(value, source.raw_tensor))
+    if mask is None:
+        return source.raw_tensor
+    return torch.where(mask, source.raw_tensor, _as(value, source.raw_tensor))
 
 
 def _as(value: Number, raw: Any) -> Number:
-    return bool(value) if raw.dtype is torch.bool else value
+    if raw.dtype is torch.bool:
+        return bool(value)
+    return value
 
 
 def extreme(raw: Any, *, lowest: bool) -> Number:
     if raw.dtype is torch.bool:
         return not lowest
     info = torch.finfo(raw.dtype) if raw.is_floating_point() else torch.iinfo(raw.dtype)
-    return info.min if lowest else info.max
+    if lowest:
+        return info.min
+    return info.max
+
+
+def has_own_lengths(source: Tensor, dim: Dim) -> bool:
+    """Whether the dim has padding that can be masked in this tensor, which needs all dims that its sizes vary over."""
+    return dim.need_masking() and not without(dim.get_size_tensor().dims, source.dims)
 
 
 def sizes_on(dim: Dim, raw: Any) -> Tensor:
     """The dim's sizes on the device of that raw tensor."""
     sizes = dim.get_size_tensor()
-    return wrap(torch.as_tensor(sizes.raw_tensor, device=raw.device), sizes.dims)
+    return wrap(to_device(sizes.raw_tensor, raw.device), sizes.dims)
 
 
 def sized_dim(sizes: Any, over: tuple[Dim, ...], name: str, out_dim: Dim | None = None) -> Dim:
@@ -108,6 +149,13 @@ def sized_dim(sizes: Any, over: tuple[Dim, ...], name: str, out_dim: Dim | None 
     dim = out_dim or Dim(None, name=name)
     if dim.is_dynamic():
         dim.dyn_size_ext = wrap(torch.as_tensor(sizes).to("cpu", torch.int32), over)
+    return dim
+
+
+def symbolic_dim(size: Any, lengths: Tensor | None = None) -> Dim:
+    """For tracing: a dim whose padded size is a symbol. Without `lengths` it has no padding, as the batch dim."""
+    dim = Dim(lengths, name="traced", kind=Dim.Types.Batch if lengths is None else None)
+    dim.capacity = size
     return dim
 
 
@@ -142,3 +190,15 @@ def choose(what: str, name: Any, choices: dict[str, Any]) -> Any:
     if name not in choices:
         raise UserError(f"There is no {what} {name!r}. Choose from {', '.join(map(repr, choices))}.")
     return choices[name]
+
+
+def count_valid(dims: Sequence[Dim]) -> int | Tensor:
+    """The number of valid positions over `dims`: an int without padding, else a Tensor on the CPU."""
+    masks = [dim.get_mask(device="cpu") for dim in dims if dim.need_masking()]
+    if not masks:
+        return math.prod(dim.get_dim_value() for dim in dims)
+    valid = math.prod(masks[1:], start=masks[0])
+    counted = [axis for axis, dim in enumerate(valid.dims) if dim in dims]
+    repeats = math.prod(dim.get_dim_value() for dim in dims if dim not in valid.dims)
+    rest = tuple(dim for dim in valid.dims if dim not in dims)
+    return valid.wrap(valid.raw_tensor.sum(tuple(counted)) * repeats, rest)

@@ -39,6 +39,7 @@ def per_axis(value: Sizes, count: int, default: int = 1) -> list[int]:
 def make_conv_out_spatial_dims(
     in_spatial_dims: Sequence[Dim], *, filter_size: Sizes, padding: Any, strides: Sizes = 1, dilation_rate: Sizes = 1
 ) -> list[Dim]:
+    """The dims that a convolution or pooling with these options gives."""
     count = len(in_spatial_dims)
     if isinstance(padding, str):
         padding = choose("padding", padding.lower(), {"same": None, "valid": 0})
@@ -53,7 +54,22 @@ def make_conv_out_spatial_dims(
         steps,
         strict=True,
     )
-    return [(dim + (2 * side - (size - 1) * gap)).ceildiv_right(step) for dim, size, gap, side, step in axes]
+    return [_shortened(dim, (size - 1) * gap - 2 * side).ceildiv_right(step) for dim, size, gap, side, step in axes]
+
+
+def _shortened(dim: Dim, amount: int) -> Dim:
+    """Takes off the left padding that the dim has, or else half, so that padding and a valid window cancel."""
+    if amount <= 0:
+        return dim - amount
+    first = dim
+    while first.derived_from_op and first.derived_from_op.kind == "add":
+        first = first.derived_from_op.inputs[0]
+    left = amount // 2
+    if first.derived_from_op and first.derived_from_op.kind == "constant" and first.get_dim_value() > 0:
+        left = min(first.get_dim_value(), amount)
+    elif (dim - amount).derived_from_op is None:  # It was padded on the right alone.
+        left = 0
+    return dim.sub_left(left).sub_right(amount - left)
 
 
 class _Windows(NamedTuple):
@@ -89,7 +105,9 @@ class _Windows(NamedTuple):
         computed = make_conv_out_spatial_dims(
             dims, filter_size=self.sizes, padding=padding, strides=self.strides, dilation_rate=self.dilations
         )
-        return [adopt(own, dim) for own, dim in zip(wanted, computed, strict=True)] if wanted else computed
+        if wanted:
+            return [adopt(own, dim) for own, dim in zip(wanted, computed, strict=True)]
+        return computed
 
 
 def conv(
@@ -150,7 +168,8 @@ def pool(
         source = like(source, masked(source, spatial, neutral), source.dims)
     raw = source.copy_compatible_to_dims_raw((*rest, *spatial))
     shape = raw.shape[: len(rest)]
-    raw = raw if len(rest) == 2 else raw.reshape(math.prod(shape), 1, *raw.shape[len(rest) :])
+    if len(rest) != 2:
+        raw = raw.reshape(math.prod(shape), 1, *raw.shape[len(rest) :])
     if mode == "max":
         raw, sides = windows.pad(raw, padding, neutral)
         kernel = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[count - 1]
@@ -166,19 +185,23 @@ def pool(
 def pool1d(
     source: Tensor, *, in_spatial_dim: Dim, out_spatial_dim: Dim | None = None, **options: Any
 ) -> tuple[Tensor, Dim]:
+    """`pool` along one dim."""
     result, (dim,) = pool(source, in_spatial_dims=in_spatial_dim, out_spatial_dims=out_spatial_dim, **options)
     return result, dim
 
 
 def pool2d(source: Tensor, **options: Any) -> tuple[Tensor, list[Dim]]:
+    """`pool` along two dims."""
     return pool(source, **options)
 
 
 def max_pool(source: Tensor, **options: Any) -> tuple[Tensor, list[Dim]]:
+    """`pool` with the mode "max"."""
     return pool(source, mode="max", **options)
 
 
 def max_pool1d(source: Tensor, **options: Any) -> tuple[Tensor, Dim]:
+    """`pool1d` with the mode "max"."""
     return pool1d(source, mode="max", **options)
 
 
@@ -243,7 +266,8 @@ def stft(
         x = like(x, masked(x, (in_spatial_dim,), 0), x.dims)
     rest = x.remaining_dims(in_spatial_dim)
     raw = expanded(x, (*rest, in_spatial_dim))
-    raw = raw if raw.dtype is torch.float64 else raw.float()
+    if raw.dtype is not torch.float64:
+        raw = raw.float()
     width = frame_length - frame_length % 2 if window_enforce_even else frame_length
     left = 0 if align_window_left else max(fft_length - width, 0) // 2
     taper = F.pad(torch.hann_window(width, dtype=raw.dtype, device=raw.device), (left, 0))

@@ -2,15 +2,17 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from returnn_core import Tensor, UserError
-from returnn_core_frontend._ops.common import Number, aligned, choose, union, wrap
+from returnn_core.kit import to_device
+from returnn_core_frontend._ops.common import Number, aligned, choose, like, union, wrap
 from returnn_core_frontend._ops.creation import convert_to_tensor
+from returnn_core_frontend._ops.packed import has_rows
 
 __all__ = [
     "abs",
@@ -23,6 +25,7 @@ __all__ = [
     "compare_bc",
     "cos",
     "elu",
+    "equal",
     "exp",
     "expm1",
     "floor",
@@ -42,6 +45,8 @@ __all__ = [
     "maximum",
     "minimum",
     "neg",
+    "opt_logical_and",
+    "pow",
     "reciprocal",
     "relu",
     "relu_square",
@@ -63,45 +68,49 @@ __all__ = [
 Operand = Tensor | Number
 
 
-def _unary(name: str, operation: Callable[[Any], Any]) -> Callable[[Tensor], Tensor]:
+def _unary(name: str, operation: Callable[[Any], Any], formula: str) -> Callable[[Tensor], Tensor]:
     def function(a: Tensor) -> Tensor:
+        if has_rows(a):
+            return a.map(function)
         return wrap(operation(a.raw_tensor), a.dims, a.sparse_dim, a.feature_dim)
 
     function.__name__ = function.__qualname__ = name  # For build_dict and pickle.
+    function.__doc__ = f"For each element x: {formula}."
     return function
 
 
-abs = _unary("abs", torch.abs)  # noqa: A001
-ceil = _unary("ceil", torch.ceil)
-cos = _unary("cos", torch.cos)
-elu = _unary("elu", F.elu)
-exp = _unary("exp", torch.exp)
-expm1 = _unary("expm1", torch.expm1)
-floor = _unary("floor", torch.floor)
-gelu = _unary("gelu", F.gelu)
-is_finite = _unary("is_finite", torch.isfinite)
-is_infinite = _unary("is_infinite", torch.isinf)
-is_neg_infinite = _unary("is_neg_infinite", torch.isneginf)
-log = _unary("log", torch.log)
-log1p = _unary("log1p", torch.log1p)
-log_sigmoid = _unary("log_sigmoid", F.logsigmoid)
-logical_not = _unary("logical_not", torch.logical_not)
-neg = _unary("neg", torch.neg)
-reciprocal = _unary("reciprocal", torch.reciprocal)
-relu = _unary("relu", torch.relu)
-relu_square = _unary("relu_square", lambda raw: raw.relu().square())
-round = _unary("round", torch.round)  # noqa: A001
-rsqrt = _unary("rsqrt", torch.rsqrt)
-selu = _unary("selu", F.selu)
-sigmoid = _unary("sigmoid", torch.sigmoid)
-silu = swish = _unary("silu", F.silu)
-sin = _unary("sin", torch.sin)
-sqrt = _unary("sqrt", torch.sqrt)
-square = _unary("square", torch.square)
-tanh = _unary("tanh", torch.tanh)
+abs = _unary("abs", torch.abs, "|x|")  # noqa: A001
+ceil = _unary("ceil", torch.ceil, "x rounded up")
+cos = _unary("cos", torch.cos, "the cosine")
+elu = _unary("elu", F.elu, "x if it is positive, else exp(x) - 1")
+exp = _unary("exp", torch.exp, "e to the power of x")
+expm1 = _unary("expm1", torch.expm1, "exp(x) - 1, exact near 0")
+floor = _unary("floor", torch.floor, "x rounded down")
+gelu = _unary("gelu", F.gelu, "x times the normal distribution function of x")
+is_finite = _unary("is_finite", torch.isfinite, "whether x is neither infinite nor NaN")
+is_infinite = _unary("is_infinite", torch.isinf, "whether x is inf or -inf")
+is_neg_infinite = _unary("is_neg_infinite", torch.isneginf, "whether x is -inf")
+log = _unary("log", torch.log, "the natural logarithm")
+log1p = _unary("log1p", torch.log1p, "log(1 + x), exact near 0")
+log_sigmoid = _unary("log_sigmoid", F.logsigmoid, "log(sigmoid(x))")
+logical_not = _unary("logical_not", torch.logical_not, "not x")
+neg = _unary("neg", torch.neg, "-x")
+reciprocal = _unary("reciprocal", torch.reciprocal, "1 / x")
+relu = _unary("relu", torch.relu, "max(x, 0)")
+relu_square = _unary("relu_square", lambda raw: raw.relu().square(), "max(x, 0) squared")
+round = _unary("round", torch.round, "the nearest whole number, the even one on a tie")  # noqa: A001
+rsqrt = _unary("rsqrt", torch.rsqrt, "1 / sqrt(x)")
+selu = _unary("selu", F.selu, "the scaled exponential linear unit")
+sigmoid = _unary("sigmoid", torch.sigmoid, "1 / (1 + exp(-x))")
+silu = swish = _unary("silu", F.silu, "x * sigmoid(x)")
+sin = _unary("sin", torch.sin, "the sine")
+sqrt = _unary("sqrt", torch.sqrt, "the square root")
+square = _unary("square", torch.square, "x * x")
+tanh = _unary("tanh", torch.tanh, "the hyperbolic tangent")
 
 
 def identity(x: Tensor) -> Tensor:
+    """Its argument, for options that take an activation."""
     return x
 
 
@@ -111,13 +120,22 @@ def safe_log(a: Tensor, *, eps: float | None = None) -> Tensor:
     return log(clip_by_value(a, info.tiny * info.eps if eps is None else eps))
 
 
+def _on_one_device(operands: Sequence[Any]) -> Sequence[Any]:
+    """Sizes and scalars are kept on the CPU, so they move to where the other operands are."""
+    devices = {x.device for x in operands if isinstance(x, Tensor)}
+    if len(devices) < 2:
+        return operands
+    device = max(devices, key=lambda name: name != "cpu")
+    return [like(x, to_device(x.raw_tensor, device), x.dims) if isinstance(x, Tensor) else x for x in operands]
+
+
 def _broadcast(operation: Callable[..., Any], *operands: Any) -> Tensor:
     """Applies a torch function to operands that are lined up by their dims. The one with most dims sets the order."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if not tensors:
         return _broadcast(operation, convert_to_tensor(operands[0]), *operands[1:])
     dims = union(max(tensors, key=lambda t: len(t.dims)).dims, *(t.dims for t in tensors))
-    raw = operation(*(aligned(x, dims) for x in operands))
+    raw = operation(*(aligned(x, dims) for x in _on_one_device(operands)))
     has_labels = raw.dtype is not torch.bool and not raw.is_floating_point()
     sparse_dim = next((t.sparse_dim for t in tensors if t.sparse_dim and has_labels), None)
     return wrap(raw, dims, sparse_dim, next((t.feature_dim for t in tensors if t.feature_dim), None))
@@ -125,7 +143,12 @@ def _broadcast(operation: Callable[..., Any], *operands: Any) -> Tensor:
 
 def _on_tensors(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """For torch functions that take no plain numbers."""
-    return lambda a, b: operation(torch.as_tensor(a), torch.as_tensor(b))
+
+    def on_tensors(a: Any, b: Any) -> Any:
+        device = a.device if torch.is_tensor(a) else b.device
+        return operation(to_device(a, device), to_device(b, device))
+
+    return on_tensors
 
 
 def where(cond: Operand, true_: Operand, false_: Operand, *, allow_broadcast_all_sources: bool = False) -> Tensor:
@@ -155,10 +178,12 @@ def _bounded(on_tensors: Any, by_number: Any, on_numbers: Any, a: Any, b: Any) -
 
 
 def maximum(a: Operand, b: Operand, *others: Operand) -> Any:
+    """The largest of the operands at each position. Plain numbers give a number."""
     return functools.reduce(functools.partial(_bounded, torch.maximum, torch.clamp_min, max), (b, *others), a)
 
 
 def minimum(a: Operand, b: Operand, *others: Operand) -> Any:
+    """The smallest of the operands at each position. Plain numbers give a number."""
     return functools.reduce(functools.partial(_bounded, torch.minimum, torch.clamp_max, min), (b, *others), a)
 
 
@@ -169,33 +194,67 @@ def clip_by_value(
     *,
     allow_broadcast_all_sources: bool = False,
 ) -> Tensor:
+    """Keeps the values within the bounds, each of which may be None, a number or a Tensor."""
     if clip_value_min is not None:
         x = _broadcast(torch.clamp_min, x, clip_value_min)
-    return x if clip_value_max is None else _broadcast(torch.clamp_max, x, clip_value_max)
+    if clip_value_max is None:
+        return x
+    return _broadcast(torch.clamp_max, x, clip_value_max)
 
 
 def logical_and(a: Operand, b: Operand) -> Tensor:
+    """True where both are."""
     return _broadcast(_on_tensors(torch.logical_and), a, b)
 
 
+def opt_logical_and(a: Tensor | bool, b: Tensor | bool) -> Tensor | bool:
+    """`logical_and` that makes no tensor for a Python bool: False gives False, and True the other operand."""
+    if isinstance(a, bool):
+        if a:
+            return b
+        return False
+    if isinstance(b, bool):
+        if b:
+            return a
+        return False
+    return logical_and(a, b)
+
+
 def logical_or(a: Operand, b: Operand) -> Tensor:
+    """True where either is."""
     return _broadcast(_on_tensors(torch.logical_or), a, b)
 
 
 def log_add_exp(a: Operand, b: Operand) -> Tensor:
+    """log(exp(a) + exp(b)), without overflow."""
     return _broadcast(_on_tensors(torch.logaddexp), a, b)
 
 
 def squared_difference(a: Tensor, b: Operand) -> Tensor:
+    """`(a - b) ** 2`."""
     return square(a - b)
 
 
 def ceil_divide(a: Tensor, b: Operand) -> Tensor:
+    """`a / b`, rounded up."""
     return -(-a // b)
 
 
 def lerp(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    return start + (end - start) * weight
+    """`start` for the weight 0, `end` for 1, and linear in between."""
+    start, end, weight = _on_one_device((start, end, weight))
+    mixed: Tensor = start + (end - start) * weight
+    return mixed
+
+
+def pow(a: Operand, b: Operand) -> Tensor:  # noqa: A001
+    """`a ** b`."""
+    return combine(a, "**", b)
+
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    """`a == b`."""
+    return compare(a, "==", b)
 
 
 _COMBINATIONS: dict[str, Callable[[Any, Any], Tensor]] = {
@@ -234,20 +293,24 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Tensor]] = {
 def combine(
     a: Operand, kind: str, b: Operand, *, allow_broadcast_all_sources: bool | None = None, dim_order: Any = None
 ) -> Tensor:
+    """Applies an arithmetic or logical operator given by name, such as "+" or "maximum"."""
     return _in_order(choose("operator", kind, _COMBINATIONS), a, b, dim_order)
 
 
 def compare(
     a: Operand, kind: str, b: Operand, *, allow_broadcast_all_sources: bool | None = None, dim_order: Any = None
 ) -> Tensor:
+    """Applies a comparison given by name, such as "<" or "equal"."""
     return _in_order(choose("comparison", kind, _COMPARISONS), a, b, dim_order)
 
 
 def combine_bc(a: Operand, kind: str, b: Operand, *, dim_order: Any = None) -> Tensor:
+    """`combine`, which always broadcasts."""
     return combine(a, kind, b, dim_order=dim_order)
 
 
 def compare_bc(a: Operand, kind: str, b: Operand, *, dim_order: Any = None) -> Tensor:
+    """`compare`, which always broadcasts."""
     return compare(a, kind, b, dim_order=dim_order)
 
 

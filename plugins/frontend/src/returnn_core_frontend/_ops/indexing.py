@@ -7,30 +7,26 @@ from typing import Any
 import torch
 
 from returnn_core import Dim, Tensor, UserError
+from returnn_core.kit import to_device
 from returnn_core_frontend._ops.common import (
-    Axes,
     adopt,
     aligned,
-    as_dims,
-    as_number,
     choose,
     expanded,
-    extreme,
     like,
+    masked,
     replaced,
     sized_dim,
     sizes_on,
     union,
-    valid,
     without,
     wrap,
 )
 from returnn_core_frontend._ops.creation import convert_to_tensor, range_over_dim
 from returnn_core_frontend._ops.elementwise import clip_by_value, maximum, where
-from returnn_core_frontend._ops.shapes import split_dims
-from returnn_core_frontend._switches import switch
+from returnn_core_frontend._ops.shapes import expand_dim
 
-__all__ = ["gather", "one_hot", "reverse_sequence", "scatter", "slice", "sparse_to_dense"]
+__all__ = ["gather", "one_hot", "repeat", "reverse_sequence", "search_sorted", "slice", "sparse_to_dense"]
 
 _ALL = builtins.slice(None)
 
@@ -51,9 +47,8 @@ def gather(source: Tensor, *, indices: Tensor | int, axis: Dim | None = None, cl
         if len(new) < len(indices.dims):
             raise UserError(f"{source} is a NumPy array, so the indices {indices} cannot share dims with it.")
         return replaced(source, raw.take(indices.raw_tensor.cpu().numpy(), place), place, *new)
-    index = aligned(indices, new if len(new) == len(indices.dims) else (*before, *new, *after)).to(
-        raw.device, torch.int64
-    )
+    index = aligned(indices, new if len(new) == len(indices.dims) else (*before, *new, *after))
+    index = to_device(index, raw.device).long()
     if len(new) == len(indices.dims):
         from_start = index.where(index >= 0, index + raw.shape[place])
         sizes, picked = index.shape, raw.index_select(place, from_start.reshape(-1))
@@ -88,7 +83,8 @@ def slice(  # noqa: A001
             f"slice does not support step={step!r}. Use a positive int, and reverse_sequence to turn round."
         )
     start, end = (bound.get_size_tensor() if isinstance(bound, Dim) else bound for bound in (start, end))
-    start = 0 if start is None else start
+    if start is None:
+        start = 0
     if isinstance(start, int) and start < 0:
         start = maximum((axis.get_size_tensor() if axis.is_dynamic() else axis.get_dim_value()) + start, 0)
     elif isinstance(start, int) and axis.is_static():
@@ -127,6 +123,7 @@ def _sliced_dim(axis: Dim, start: Any, end: Any, size: Any) -> Dim:
 
 
 def reverse_sequence(tensor: Tensor, *, axis: Dim, handle_dynamic_dims: bool = True) -> Tensor:
+    """Turns each sequence round within its own length; without `handle_dynamic_dims`, the padded axis."""
     if not handle_dynamic_dims or not axis.need_masking():
         return like(tensor, tensor.raw_tensor.flip(tensor.get_axis_from_description(axis)), tensor.dims)
     positions = sizes_on(axis, tensor.raw_tensor) - 1 - range_over_dim(axis, device=tensor.device)
@@ -134,6 +131,7 @@ def reverse_sequence(tensor: Tensor, *, axis: Dim, handle_dynamic_dims: bool = T
 
 
 def sparse_to_dense(labels: Any, *, label_value: Any, other_value: Any, axis: Dim | None = None) -> Tensor:
+    """`label_value` at each label's class along `axis`, by default the sparse dim, and else `other_value`."""
     labels = convert_to_tensor(labels)
     axis = axis or labels.sparse_dim
     if axis is None:
@@ -145,62 +143,63 @@ def sparse_to_dense(labels: Any, *, label_value: Any, other_value: Any, axis: Di
 
 
 def one_hot(source: Tensor) -> Tensor:
+    """1.0 at each label's class, and 0.0 at the others."""
     return sparse_to_dense(source, label_value=1.0, other_value=0.0)
 
 
-def scatter(
-    source: Tensor,
-    *,
-    indices: Tensor,
-    indices_dim: Axes,
-    mode: str = "sum",
-    fill_value: Any = None,
-    out_dim: Axes | None = None,
-    use_mask: bool | None = None,
+def search_sorted(
+    sorted_seq: Tensor, values: Tensor, *, axis: Dim, side: str = "left", out_dtype: str = "int32"
 ) -> Tensor:
-    """Accumulates the items along `indices_dim` at the positions that `indices` names. The rest get `fill_value`."""
-    out_dim, dims = out_dim or indices.sparse_dim, as_dims(indices_dim)
-    if out_dim is None:
-        raise UserError(f"scatter needs out_dim, as the indices {indices} have no sparse dim.")
-    if not isinstance(out_dim, Dim):  # The indices count row-major over these dims.
-        flat = Dim(math.prod(dim.get_dim_value() for dim in out_dim), name="flat")
-        options: dict[str, Any] = {"mode": mode, "fill_value": fill_value, "use_mask": use_mask, "out_dim": flat}
-        return split_dims(scatter(source, indices=indices, indices_dim=dims, **options), axis=flat, dims=out_dim)
-    accumulate, neutral = choose("scatter mode", mode, _SCATTER_MODES)
-    rest, size = without(union(source.dims, indices.dims), dims), out_dim.get_dim_value()
-    values = wrap(expanded(source, rest + dims, indices), rest + dims)
-    raw, index = values.raw_tensor, expanded(indices, rest + dims, source).to(values.device, torch.int64)
-    if math.isinf(neutral) and not raw.is_floating_point():
-        neutral = extreme(raw, lowest=neutral < 0)
-    fill_value = neutral if fill_value is None else as_number(fill_value, "fill_value")
-    mask = (
-        valid(values, dims)
-        if switch("rf_use_mask", True if use_mask is None and mode == "logsumexp" else use_mask)
-        else None
+    """Where each value would be inserted along `axis` to keep the order, as in `numpy.searchsorted`."""
+    batch = tuple(sorted_seq.remaining_dims(axis))
+    if axis.need_masking() or without(batch, values.dims):
+        raise UserError(
+            f"search_sorted cannot look for {values} along {axis} of {sorted_seq}. "
+            "Use an axis without padding, and give the values all of the other dims."
+        )
+    rest = without(values.dims, batch)
+    wanted = expanded(values, batch + rest)
+    found = torch.searchsorted(
+        expanded(sorted_seq, (*batch, axis)).contiguous(),
+        wanted.reshape(*wanted.shape[: len(batch)], math.prod(wanted.shape[len(batch) :])).contiguous(),
+        right=choose("side", side, {"left": False, "right": True}),
+        out_int32=choose("out_dtype", out_dtype, {"int32": True, "int64": False}),
     )
-    if mask is not None and mode != "logsumexp" and not switch("rf_scatter_use_fixed_masking"):
-        raw, index = raw.masked_fill(~mask, fill_value), index.where(mask, index.clamp(0, size))
-    elif mask is not None:
-        raw, index = raw.masked_fill(~mask, 0), index.masked_fill(~mask, size)  # A spare position takes the padding.
-    raw, index = raw.flatten(len(rest)), index.flatten(len(rest))
-    target = raw.new_full((*raw.shape[:-1], size + 1), fill_value)
-    return like(source, accumulate(target, index, raw)[..., :size], (*rest, out_dim))
+    return wrap(found.reshape(wanted.shape), batch + rest, axis).copy_transpose(values.dims)
 
 
-def _scatter_with(reduction: str) -> Any:
-    return lambda target, index, raw: target.scatter_reduce(-1, index, raw, reduction, include_self=False)
+def repeat(
+    values: Tensor,
+    *,
+    in_spatial_dim: Dim,
+    repeats: Tensor,
+    out_spatial_dim: Dim | None = None,
+    max_len_factor: float | None = None,
+) -> tuple[Tensor, Dim]:
+    """Frame t appears `repeats[t]` times. With `max_len_factor`, no sequence grows by more than that factor."""
+    if "int" not in repeats.dtype:
+        raise UserError(f"repeat got the repeats {repeats}. Use whole numbers.")
+    batch = without(union(repeats.dims, in_spatial_dim.get_size_tensor().dims), [in_spatial_dim])
+    order = (*batch, in_spatial_dim)
+    counts = masked(wrap(expanded(repeats, order, values), order), [in_spatial_dim], 0).long()
+    if max_len_factor is not None:
+        lengths = expanded(sizes_on(in_spatial_dim, counts), batch, values, repeats)
+        counts = _limited(counts, lengths, max_len_factor)
+    out_dim = sized_dim(counts.sum(-1), batch, "repeated", out_spatial_dim)
+    positions = torch.arange(out_dim.get_dim_value(), device=counts.device).expand(*counts.shape[:-1], -1)
+    frames = torch.searchsorted(counts.cumsum(-1).contiguous(), positions.contiguous(), right=True)
+    indices = wrap(frames.clamp_max(counts.shape[-1] - 1), (*batch, out_dim))
+    for dim in without(batch, values.dims):
+        values = expand_dim(values, dim)
+    return gather(values, indices=indices, axis=in_spatial_dim), out_dim
 
 
-def _scatter_logsumexp(target: Any, index: Any, raw: Any) -> Any:
-    peak = _scatter_with("amax")(target, index, raw.detach()).nan_to_num(neginf=0.0)
-    total = torch.zeros_like(target).scatter_add(-1, index, (raw - peak.gather(-1, index)).exp())
-    return torch.where(total > 0, total.clamp_min(torch.finfo(total.dtype).tiny).log() + peak, target)
-
-
-_SCATTER_MODES = {
-    "sum": (_scatter_with("sum"), 0),
-    "mean": (_scatter_with("mean"), 0),
-    "max": (_scatter_with("amax"), -math.inf),
-    "min": (_scatter_with("amin"), math.inf),
-    "logsumexp": (_scatter_logsumexp, -math.inf),
-}
+def _limited(counts: Any, lengths: Any, factor: float) -> Any:
+    """Shrinks what exceeds one repeat by the same share, so that no frame is lost."""
+    if factor < 1:
+        raise UserError(f"repeat got max_len_factor={factor}. Use 1 or more.")
+    limit = (lengths * factor).long()[..., None]
+    total = counts.sum(-1, keepdim=True)
+    kept = (counts > 0).sum(-1, keepdim=True)
+    shrunk = 1 + (counts - 1) * (limit - kept).clamp_min(0) // (total - kept).clamp_min(1)
+    return torch.where((total > limit) & (counts > 0), shrunk, counts)

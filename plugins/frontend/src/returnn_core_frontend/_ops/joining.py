@@ -6,13 +6,14 @@ from typing import Any
 import torch
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core.kit import behavior_version
+from returnn_core.kit import behavior_version, is_same_order
 from returnn_core_frontend._ops.common import (
     adopt,
     choose,
     expanded,
     lacks_sizes,
     like,
+    own_dims,
     replaced,
     sized_dim,
     sizes_on,
@@ -35,7 +36,9 @@ def concat(
     handle_dynamic_dims: bool | None = None,
 ) -> tuple[Tensor, Dim]:
     """Sources are (tensor, dim) pairs. Dynamic parts join without gaps."""
-    tensors, dims = [tensor for tensor, _ in sources], [dim for _, dim in sources]
+    sources = tuple((tensor, *own_dims(tensor, [dim])) for tensor, dim in sources)  # type: ignore[misc]
+    tensors = [tensor for tensor, _ in sources]
+    dims = [dim for _, dim in sources]
     others = [tensor.remaining_dims(dim) for tensor, dim in sources]
     rest, place = union(*others), tensors[0].get_axis_from_description(dims[0])
     if not allow_broadcast and any(len(own) != len(rest) for own in others):
@@ -63,6 +66,7 @@ def _close_gaps(joined: Tensor, out_dim: Dim, dims: list[Dim], widths: list[int]
 
 
 def concat_features(*sources: Tensor, allow_broadcast: bool = False) -> Tensor:
+    """Joins tensors along their feature dims."""
     pairs = [(source, feature_axis(source, None, "concat_features")) for source in sources]
     return concat(*pairs, allow_broadcast=allow_broadcast)[0]
 
@@ -72,7 +76,7 @@ def cum_concat_step(
 ) -> tuple[Tensor, Dim]:
     """Appends one frame to each sequence."""
     out_dim, place = adopt(out_spatial_dim, axis + 1), prev_accum.get_axis_from_description(axis)
-    if axis.is_static() and source.dims == prev_accum.dims[:place] + prev_accum.dims[place + 1 :]:
+    if axis.is_static() and is_same_order(source.dims, prev_accum.remaining_dims(axis)):
         earlier, frame = prev_accum.raw_tensor, source.raw_tensor.unsqueeze(place)
         raw = torch.cat([earlier, frame], place) if axis.dimension else frame
         return replaced(prev_accum, raw, place, out_dim), out_dim
@@ -82,13 +86,16 @@ def cum_concat_step(
 
 
 def stack(sources: Sequence[Tensor], *, out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
+    """Joins tensors with the same dims along a new one, which it returns too."""
     first, count = sources[0], Dim(len(sources), name="stack")
-    out_dim = adopt(out_dim, count) if out_dim is None or out_dim.is_static() or lacks_sizes(out_dim) else out_dim
+    if out_dim is None or out_dim.is_static() or lacks_sizes(out_dim):
+        out_dim = adopt(out_dim, count)
     raw = torch.stack([expanded(source, first.dims, first) for source in sources])
     return like(first, raw, (out_dim, *first.dims)), out_dim
 
 
 def unstack(source: Tensor, *, axis: Dim) -> tuple[Tensor, ...]:
+    """One tensor for each position along the dim."""
     place = source.get_axis_from_description(axis)
     return tuple(replaced(source, item, place) for item in source.raw_tensor.unbind(place))
 
@@ -137,6 +144,7 @@ _FOLDS = {
 
 
 def _pad_with(source: Tensor, axis: Dim, left: Any, right: Any, out_dim: Dim, value: Any, per_sequence: bool) -> Tensor:
+    place = source.get_axis_from_description(axis)
     if isinstance(left, Dim) or isinstance(right, Dim) or isinstance(value, Tensor):
         rest = source.remaining_dims(axis)
         sides = [side if isinstance(side, Dim) else Dim(side) for side in (left, right)]
@@ -154,11 +162,10 @@ def _pad_with(source: Tensor, axis: Dim, left: Any, right: Any, out_dim: Dim, va
         joined, _ = concat(
             (before, sides[0]), (source, axis), (after, sides[1]), out_dim=out_dim, handle_dynamic_dims=closes_gaps
         )
-        order = tuple(out_dim if dim == axis else dim for dim in source.dims)
-        return replaced(source, joined.copy_compatible_to_dims_raw(order), source.dims.index(axis), out_dim)
+        order = (*rest[:place], out_dim, *rest[place:])
+        return replaced(source, joined.copy_compatible_to_dims_raw(order), place, out_dim)
     if per_sequence and right:
         source = source.copy_masked(value, dims=[axis])
-    place = source.get_axis_from_description(axis)
     return replaced(source, pad_axis(source.raw_tensor, place, left, right, value), place, out_dim)
 
 
@@ -170,6 +177,7 @@ def shift_right(source: Tensor, *, axis: Dim, pad_value: Any, amount: int = 1) -
 
 
 def shift_left(source: Tensor, *, axis: Dim, pad_value: Any, amount: int = 1) -> Tensor:
+    """The dim stays, so the first items fall off, and `pad_value` follows each sequence's end."""
     place = source.get_axis_from_description(axis)
     padded, _ = pad(source, axes=[axis], padding=[(0, amount)], value=pad_value, handle_dynamic_dims=True)
     return like(source, padded.raw_tensor.narrow(place, amount, source.raw_tensor.shape[place]), source.dims)

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core_frontend._ops.common import expanded, like, padded_size, sized_dim, union, without
+from returnn_core.kit import to_device
+from returnn_core_frontend._ops.common import expanded, like, own_dims, padded_size, sized_dim, union, without
 from returnn_core_frontend._ops.creation import sequence_mask
 
 __all__ = ["masked_scatter", "masked_select", "pack_padded", "pad_packed"]
@@ -39,16 +40,17 @@ def masked_select(
     dims = tuple(dims)
     chosen, rest = _rows(mask, dims, tensor)
     features = without(tensor.dims, rest + dims)
+    if not without(dims, tensor.dims):
+        dims = own_dims(tensor, dims)
     raw = expanded(tensor, rest + dims + features, mask).flatten(0, chosen.ndim - 1)
-    picked = raw.index_select(0, _positions(chosen).to(raw.device))
+    picked = raw.index_select(0, to_device(_positions(chosen), raw.device))
     counts = chosen.flatten(len(rest)).sum(-1) if rest else len(picked)
     out_dim = sized_dim(counts, rest, "packed", out_dim)
     if rest:
         width, shape = out_dim.get_dim_value(), chosen.shape[: len(rest)]
         blank = raw.new_zeros(math.prod(shape) * width, *raw.shape[1:])
-        picked = blank.index_copy(0, _front_positions(counts, width).to(raw.device), picked).unflatten(
-            0, (*shape, width)
-        )
+        fronts = to_device(_front_positions(counts, width), raw.device)
+        picked = blank.index_copy(0, fronts, picked).unflatten(0, (*shape, width))
     elif out_dim.dimension not in (None, len(picked)):
         raise UserError(f"The mask keeps {len(picked)} positions, which does not fit out_dim={out_dim}.")
     return like(tensor, picked, (*rest, out_dim, *features)), out_dim
@@ -62,13 +64,13 @@ def masked_scatter(
     chosen, rest = _rows(mask, dims, *given[:-1])
     features = without(union(source.remaining_dims(in_dim), *(tensor.dims for tensor in given[:-1])), rest + dims)
     items = expanded(source, (*rest, in_dim, *features), mask, *given).flatten(0, len(rest))
-    places = _positions(chosen).to(items.device)
+    places = to_device(_positions(chosen), items.device)
     if rest:
         fronts = _front_positions(chosen.flatten(len(rest)).sum(-1), padded_size(in_dim, source))
-        items = items.index_select(0, fronts.to(items.device))
+        items = items.index_select(0, to_device(fronts, items.device))
     elif len(items) < len(places):  # The source has no items for what the mask names in the padding.
         valid_only = mask & sequence_mask(dims, device=chosen.device)
-        places = _positions(expanded(valid_only, dims, *given[:-1])).to(items.device)
+        places = to_device(_positions(expanded(valid_only, dims, *given[:-1])), items.device)
     if len(items) < len(places):
         raise UserError(f"The mask has {len(places)} positions to fill, but {source} has only {len(items)} items.")
     if backup is None:
@@ -90,4 +92,5 @@ def pack_padded(
 
 
 def pad_packed(source: Tensor, *, in_dim: Dim, dims: Sequence[Dim]) -> Tensor:
+    """The inverse of `pack_padded`. The padding is zero."""
     return masked_scatter(source, mask=sequence_mask(dims, device="cpu"), dims=dims, in_dim=in_dim)

@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from returnn_core import Dim, Tensor, single_step_dim
+from returnn_core.kit import to_device
 from returnn_core_frontend._context import get_default_device, torch_dtype
-from returnn_core_frontend._ops.common import aligned, like, sized_dim, wrap
+from returnn_core_frontend._ops.common import aligned, like, sized_dim, symbolic_dim, union, wrap
 
 __all__ = ["relative_positional_encoding", "sinusoidal_positional_encoding"]
 
@@ -31,11 +32,11 @@ def encode_span(first: Any, dims: tuple[Dim, ...], feat_dim: Dim, base: float, d
     """Encodes first, first + 1, ... along `dims`, which holds one dim or none. `first` may differ per sequence."""
     length, size = dims[0].get_dim_value() if dims else 1, feat_dim.get_dim_value()
     if isinstance(first, Tensor) and (first.dims or first.raw_tensor.is_floating_point()):
-        positions = wrap(first.raw_tensor.to(device), first.dims)
+        positions = wrap(to_device(first.raw_tensor, device), first.dims)
         if dims:
             positions = positions + wrap(torch.arange(length, device=device), dims)
         return wrap(_encode(positions.raw_tensor, size, base, divisor), (*positions.dims, feat_dim), None, feat_dim)
-    if dims and isinstance(length, torch.Tensor):  # An export is tracing, and would freeze the table's size.
+    if dims and not isinstance(length, int):  # A graph is being traced, and would freeze the table's size.
         raw = _encode(torch.arange(length, device=device) + aligned(first, ()), size, base, divisor)
         return wrap(raw, (*dims, feat_dim), None, feat_dim)
     start = int(aligned(first, ()))
@@ -46,7 +47,9 @@ def encode_span(first: Any, dims: tuple[Dim, ...], feat_dim: Dim, base: float, d
 
 
 def frame_dims(spatial_dim: Dim) -> tuple[Dim, ...]:
-    return () if spatial_dim is single_step_dim else (spatial_dim,)
+    if spatial_dim is single_step_dim:
+        return ()
+    return (spatial_dim,)
 
 
 def _in_dtype(encoding: Tensor, dtype: str | None) -> Tensor:
@@ -64,6 +67,7 @@ def sinusoidal_positional_encoding(
     dtype: str | None = None,
     device: str | None = None,
 ) -> Tensor:
+    """All sines and then all cosines of the positions along `spatial_dim`, which start at `offset`."""
     first, divisor = 0 if offset is None else offset, feat_dim.get_dim_value() // 2 - 1
     return _in_dtype(
         encode_span(first, frame_dims(spatial_dim), feat_dim, base, divisor, device or get_default_device()), dtype
@@ -77,7 +81,12 @@ def relative_span(query_spatial_dim: Dim, key_value_spatial_dim: Dim, query_offs
         return 1 - keys, key_value_spatial_dim
     queries = query_spatial_dim.get_dim_value()
     first = 1 - queries - (0 if query_offset is None else int(aligned(query_offset, ())))
-    return first, sized_dim(max(queries + keys - 1, 0), (), "relative")
+    count = max(queries + keys - 1, 0)
+    if query_spatial_dim.is_static() and key_value_spatial_dim.is_static():
+        return first, Dim(count, name="relative")
+    if isinstance(count, torch.SymInt):
+        return first, symbolic_dim(count)
+    return first, sized_dim(count, (), "relative")
 
 
 def relative_positional_encoding(
@@ -95,10 +104,17 @@ def relative_positional_encoding(
     return _in_dtype(encoding, dtype), dim
 
 
-def rotate(x: Tensor, spatial_dim: Dim, first: Any) -> Tensor:
-    """Turns each pair of adjacent features, which are the last axis, by an angle that grows with the position."""
-    raw, features = x.raw_tensor, x.dims[-1]
-    turns = encode_span(first, frame_dims(spatial_dim), features, 1e4, raw.shape[-1] / 2, raw.device)
-    sin, cos = aligned(turns, x.dims).chunk(2, -1)
+def apply_rope(x: Tensor, pos_enc: Tensor, feat_dim: Dim) -> Tensor:
+    """Turns each pair of adjacent features. `pos_enc` has the sines of the angles first, and then the cosines."""
+    dims = (*union(x.remaining_dims(feat_dim), pos_enc.remaining_dims(feat_dim)), feat_dim)
+    raw = aligned(x, dims)
+    sin, cos = aligned(pos_enc, dims).chunk(2, -1)
     even, odd = raw[..., 0::2], raw[..., 1::2]
-    return like(x, torch.stack([even * cos - odd * sin, even * sin + odd * cos], -1).flatten(-2).to(raw.dtype), x.dims)
+    return like(x, torch.stack([even * cos - odd * sin, even * sin + odd * cos], -1).flatten(-2).to(raw.dtype), dims)
+
+
+def rotate(x: Tensor, spatial_dim: Dim, first: Any) -> Tensor:
+    """Turns the features, which are the last axis, by angles that grow with the position."""
+    features = x.dims[-1]
+    turns = encode_span(first, frame_dims(spatial_dim), features, 1e4, features.get_dim_value() / 2, x.device)
+    return apply_rope(x, turns, features)

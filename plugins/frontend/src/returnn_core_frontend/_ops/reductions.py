@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from returnn_core import Dim, Tensor, UserError
+from returnn_core.kit import places_in
 from returnn_core_engine_torch import reduce_sum
 from returnn_core_frontend._ops.common import (
     Axes,
@@ -18,21 +19,19 @@ from returnn_core_frontend._ops.common import (
     like,
     masked,
     replaced,
+    union,
     valid,
     without,
     wrap,
 )
 from returnn_core_frontend._ops.creation import cast, feature_axis
-from returnn_core_frontend._ops.elementwise import log, rsqrt, square
-from returnn_core_frontend._switches import switch
+from returnn_core_frontend._ops.elementwise import log, maximum
 
 __all__ = [
     "cumsum",
     "dot",
     "log_softmax",
     "matmul",
-    "moments",
-    "normalize",
     "reduce",
     "reduce_all",
     "reduce_any",
@@ -48,6 +47,7 @@ __all__ = [
     "softmax",
     "sort",
     "top_k",
+    "top_p_mask",
 ]
 
 
@@ -57,15 +57,15 @@ def _reduce(
     dims = as_dims(axis)
     if not dims:
         return source
-    axes = [source.get_axis_from_description(dim) for dim in dims]
+    axes = source.get_axes_from_description(dims)
     raw = operation(masked(source, dims, neutral) if use_mask else source.raw_tensor, axes)
     return like(source, raw, tuple([dim for place, dim in enumerate(source.dims) if place not in axes]))
 
 
-def _count(source: Tensor, axis: Axes, use_mask: bool) -> int | Tensor:
+def count_items(source: Tensor, axis: Axes, use_mask: bool) -> int | Tensor:
     """How many items each reduction covers: a number, or a Tensor where there is padding."""
     dims, shape = as_dims(axis), source.raw_tensor.shape
-    axes = [source.get_axis_from_description(dim) for dim in dims]
+    axes = source.get_axes_from_description(dims)
     mask = valid(source, dims) if use_mask else None
     if mask is None:
         return math.prod(shape[place] for place in axes)
@@ -74,37 +74,43 @@ def _count(source: Tensor, axis: Axes, use_mask: bool) -> int | Tensor:
 
 
 def reduce_max(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    """The largest valid item along `axis`."""
     return _reduce(source, axis, use_mask, torch.amax, extreme(source.raw_tensor, lowest=True))
 
 
 def reduce_min(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    """The smallest valid item along `axis`."""
     return _reduce(source, axis, use_mask, torch.amin, extreme(source.raw_tensor, lowest=False))
 
 
 def reduce_all(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    """Whether all valid items along `axis` are true."""
     return _reduce(source, axis, use_mask, torch.all, 1)
 
 
 def reduce_any(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    """Whether any valid item along `axis` is true."""
     return _reduce(source, axis, use_mask, torch.any, 0)
 
 
 def reduce_logsumexp(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    """The logarithm of the sum of exp(x) over the valid items along `axis`."""
     return _reduce(source, axis, use_mask, torch.logsumexp, extreme(source.raw_tensor, lowest=True))
 
 
 def reduce_mean(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
-    count = _count(source, axis, use_mask)
+    """The mean of the valid items along `axis`."""
+    count = count_items(source, axis, use_mask)
     if isinstance(count, int) and source.raw_tensor.is_floating_point():
         return _reduce(source, axis, False, torch.mean, 0)
     return _reduce(source, axis, use_mask, torch.sum, 0) / count
 
 
 def reduce_logmeanexp(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
-    count = _count(source, axis, use_mask)
-    return reduce_logsumexp(source, axis=axis, use_mask=use_mask) - (
-        math.log(count) if isinstance(count, int) else log(count)
-    )
+    """The logarithm of the mean of exp(x) over the valid items along `axis`."""
+    count = count_items(source, axis, use_mask)
+    log_count = log(count) if isinstance(count, Tensor) else math.log(count)
+    return reduce_logsumexp(source, axis=axis, use_mask=use_mask) - log_count
 
 
 def _position_of(source: Tensor, axis: Axes, use_mask: bool, *, largest: bool) -> Tensor:
@@ -122,10 +128,12 @@ def _flattened(source: Tensor, rest: tuple[Dim, ...], dims: tuple[Dim, ...], neu
 
 
 def reduce_argmax(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    """The position of the largest valid item; row-major if `axis` is a list."""
     return _position_of(source, axis, use_mask, largest=True)
 
 
 def reduce_argmin(source: Tensor, *, axis: Axes, use_mask: bool = True) -> Tensor:
+    """The position of the smallest valid item; row-major if `axis` is a list."""
     return _position_of(source, axis, use_mask, largest=False)
 
 
@@ -145,6 +153,7 @@ _MODES: dict[str, Callable[..., Tensor]] = {
 
 
 def reduce(source: Tensor, *, mode: str, axis: Axes, use_mask: bool = True) -> Tensor:
+    """Calls `reduce_<mode>`."""
     result: Tensor = choose("reduction", mode, _MODES)(source, axis=axis, use_mask=use_mask)
     return result
 
@@ -161,36 +170,22 @@ def reduce_out(source: Tensor, *, mode: str, num_pieces: int | Dim, out_dim: Dim
 
 
 def softmax(a: Tensor, *, axis: Dim, use_mask: bool = True) -> Tensor:
+    """Probabilities over the valid items along `axis`."""
     raw = masked(a, (axis,), -math.inf) if use_mask else a.raw_tensor
     return wrap(raw.softmax(a.get_axis_from_description(axis)), a.dims, None, a.feature_dim)
 
 
 def log_softmax(a: Tensor, *, axis: Dim, use_mask: bool = True) -> Tensor:
+    """The logarithm of `softmax`."""
     raw = masked(a, (axis,), -math.inf) if use_mask else a.raw_tensor
     return wrap(raw.log_softmax(a.get_axis_from_description(axis)), a.dims, None, a.feature_dim)
 
 
 def cumsum(source: Tensor, *, spatial_dim: Dim) -> Tensor:
+    """The running sum along the dim."""
     raw = source.raw_tensor
     dtype = None if raw.dtype is torch.bool else raw.dtype
     return like(source, raw.cumsum(source.get_axis_from_description(spatial_dim), dtype=dtype), source.dims)
-
-
-def moments(x: Tensor, axis: Axes, *, use_mask: bool = True, correction: Any = 0) -> tuple[Tensor, Tensor]:
-    """The mean and the variance."""
-    if x.dtype in ("float16", "bfloat16") and switch("rf_moments_float32"):
-        x = cast(x, "float32")
-    mean = reduce_mean(x, axis=axis, use_mask=use_mask or not switch("rf_moments_use_fixed_masking"))
-    variance = reduce_mean(square(x - mean), axis=axis, use_mask=use_mask)
-    if isinstance(correction, Tensor) or correction:
-        count = _count(x, axis, use_mask)
-        variance = variance * (count / (count - correction))
-    return mean, variance
-
-
-def normalize(a: Tensor, *, axis: Axes, epsilon: float = 1e-6) -> Tensor:
-    mean, variance = moments(a, axis)
-    return (a - mean) * rsqrt(variance + epsilon)
 
 
 def top_k(
@@ -222,6 +217,17 @@ def top_k(
     )
 
 
+def top_p_mask(
+    probs: Tensor, *, axis: Dim, p: float | Tensor, one_more: bool = True, min_tokens_to_keep: int = 1
+) -> Tensor:
+    """True for the likeliest entries that sum to at most `p`, for one more if `one_more`, and for a minimum."""
+    descending, order, ranked = sort(probs, axis=axis, descending=True)
+    kept = reduce_sum(cast(cumsum(descending, spatial_dim=ranked) <= p, "int32"), axis=ranked) + int(one_more)
+    ranks = order.raw_tensor.argsort(probs.get_axis_from_description(axis))
+    is_kept: Tensor = wrap(ranks, probs.dims, None, probs.feature_dim) < maximum(kept, min_tokens_to_keep)
+    return is_kept
+
+
 def sort(source: Tensor, *, axis: Dim, descending: bool = False, stable: bool = True) -> tuple[Tensor, Tensor, Dim]:
     """Values, indices and their dim."""
     place, out_dim = source.get_axis_from_description(axis), axis.copy(same_as_self=False, description="sorted")
@@ -239,7 +245,7 @@ def matmul(a: Tensor, b: Tensor, *, reduce: Axes, use_mask: bool = True) -> Tens
     if use_mask and any(dim.need_masking() for dim in dims):
         a, b = _zero_padded(a, dims), _zero_padded(b, dims)
     rest_a, rest_b = a.remaining_dims(dims), b.remaining_dims(dims)
-    out = (*[dim for dim in rest_a if dim in rest_b], *without(rest_a, rest_b), *without(rest_b, rest_a))
+    out = union([dim for dim in rest_a if dim in rest_b], rest_a, rest_b)
     raw = torch.einsum(a.raw_tensor, _labels(a, dims, out), b.raw_tensor, _labels(b, dims, out), list(range(len(out))))
     return wrap(raw, out, None, next((t.feature_dim for t in (b, a) if t.feature_dim in out), None))
 
@@ -253,8 +259,9 @@ def _zero_padded(x: Tensor, dims: tuple[Dim, ...]) -> Tensor:
 
 
 def _labels(x: Tensor, contracted: tuple[Dim, ...], out: tuple[Dim, ...]) -> list[int]:
-    labels = {x.get_axis_from_description(dim): len(out) + number for number, dim in enumerate(contracted)}
-    return [labels[place] if place in labels else out.index(dim) for place, dim in enumerate(x.dims)]
+    labels = {axis: len(out) + number for number, axis in enumerate(x.get_axes_from_description(contracted))}
+    kept = iter(places_in(x.remaining_dims(contracted), out))
+    return [labels[axis] if axis in labels else next(kept) for axis in range(len(x.dims))]
 
 
 dot = matmul

@@ -13,9 +13,11 @@ from returnn_core_frontend._ops.common import (
     adopt,
     as_number,
     expanded,
+    has_own_lengths,
     lacks_sizes,
     like,
     masked,
+    own_dims,
     padded_size,
     replaced,
     sized_dim,
@@ -23,6 +25,7 @@ from returnn_core_frontend._ops.common import (
 )
 from returnn_core_frontend._ops.creation import feature_axis, range_over_dim
 from returnn_core_frontend._ops.elementwise import identity, sigmoid
+from returnn_core_frontend._ops.packed import has_rows
 
 __all__ = [
     "expand_dim",
@@ -40,6 +43,7 @@ __all__ = [
 
 
 def squeeze(source: Tensor, axis: Dim) -> Tensor:
+    """Drops a dim of size 1."""
     place = source.get_axis_from_description(axis)
     if source.raw_tensor.shape[place] != 1:
         raise UserError(f"squeeze cannot drop {axis} of {source}, as its size is not 1.")
@@ -56,12 +60,14 @@ def expand_dim(source: Tensor, dim: Dim) -> Tensor:
 
 
 def expand_dims(source: Tensor, dims: Sequence[Dim]) -> Tensor:
+    """`expand_dim` for each of the dims."""
     for dim in dims:
         source = expand_dim(source, dim)
     return source
 
 
 def replace_dim(source: Tensor, *, in_dim: Dim, out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
+    """Names an axis by another dim: `out_dim`, or a new one with the same sizes."""
     place = source.get_axis_from_description(in_dim)
     if out_dim is None:
         out_dim = in_dim.copy(same_as_self=False)
@@ -83,15 +89,16 @@ def replace_dim_v2(
     if (growth > 0 and not allow_expand) or (growth < 0 and not allow_shrink):
         raise UserError(f"{in_dim} and {out_dim} differ by {growth}. Pass allow_expand or allow_shrink.")
     if growth > 0:
-        has_lengths = in_dim.need_masking() and set(in_dim.get_size_tensor().dims) <= source.dims_set
-        raw = pad_axis(
-            masked(source, (in_dim,), 0) if has_lengths and behavior_version() >= 21 else raw, place, 0, growth
-        )
+        if has_own_lengths(source, in_dim) and behavior_version() >= 21:
+            raw = masked(source, (in_dim,), 0)
+        raw = pad_axis(raw, place, 0, growth)
     return replaced(source, raw.narrow(place, 0, out_dim.get_dim_value()), place, out_dim)
 
 
 def pad_axis(raw: Any, axis: int, left: int, right: int, value: Any = 0) -> Any:
-    return F.pad(raw, (0, 0) * (raw.ndim - 1 - axis) + (left, right), value=value) if left or right else raw
+    if left or right:
+        return F.pad(raw, (0, 0) * (raw.ndim - 1 - axis) + (left, right), value=value)
+    return raw
 
 
 def merge_dims(source: Tensor, *, dims: Sequence[Dim], out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
@@ -99,10 +106,10 @@ def merge_dims(source: Tensor, *, dims: Sequence[Dim], out_dim: Dim | None = Non
     if not dims:
         out_dim = out_dim or Dim(1, name="merged")
         return expand_dim(source, out_dim), out_dim
-    first, rest = min(source.get_axis_from_description(dim) for dim in dims), source.remaining_dims(dims)
-    raw = source.copy_compatible_to_dims_raw((*rest[:first], *dims, *rest[first:])).flatten(
-        first, first + len(dims) - 1
-    )
+    first = min(source.get_axes_from_description(dims))
+    rest = source.remaining_dims(dims)
+    raw = source.copy_compatible_to_dims_raw((*rest[:first], *own_dims(source, dims), *rest[first:]))
+    raw = raw.flatten(first, first + len(dims) - 1)
     has_gaps = any(dim.need_masking() for dim in dims[1:])
     if has_gaps or (dims[0].need_masking() and any(dim in dims for dim in dims[0].get_size_tensor().dims)):
         merged = sized_dim(raw.shape[first], (), "merged")
@@ -117,7 +124,10 @@ def range_over_merged_dims(dims: Sequence[Dim], *, dtype: str | None = None, dev
     """The position that each item would have after `merge_dims`."""
     sizes = [dim.get_dim_value() for dim in dims]
     flat = range_over_dim(Dim(math.prod(sizes)), dtype=dtype, device=device)
-    return wrap(flat.raw_tensor.view(sizes), tuple(dims), flat.sparse_dim)
+    merged = flat.sparse_dim
+    if merged is not None and dims:
+        merged = math.prod(dims[1:], start=dims[0])
+    return wrap(flat.raw_tensor.view(sizes), tuple(dims), merged)
 
 
 def split_dims(
@@ -141,12 +151,19 @@ def split_dims(
 
 
 def reshape(source: Tensor, in_dims: Sequence[Dim], out_dims: Sequence[Dim]) -> Tensor:
+    """Merges `in_dims` row-major, and splits the result into `out_dims`."""
     merged, dim = merge_dims(source, dims=in_dims)
-    return split_dims(merged, axis=dim, dims=out_dims, pad_to_multiples=False) if out_dims else squeeze(merged, dim)
+    if out_dims:
+        return split_dims(merged, axis=dim, dims=out_dims, pad_to_multiples=False)
+    return squeeze(merged, dim)
 
 
 def split(source: Tensor, *, axis: Dim, out_dims: Sequence[Dim]) -> tuple[Tensor, ...]:
-    place, sizes = source.get_axis_from_description(axis), [dim.get_dim_value() for dim in out_dims]
+    """Cuts the axis into consecutive parts with these dims."""
+    if has_rows(source, axis):
+        return source.map_parts(lambda rows: split(rows, axis=axis, out_dims=out_dims))
+    place = source.get_axis_from_description(axis)
+    sizes = [dim.get_dim_value() for dim in out_dims]
     if sum(sizes) != padded_size(axis, source):
         raise UserError(f"The parts {list(out_dims)} do not add up to {axis} of {source}.")
     parts = torch.split_with_sizes(source.raw_tensor, sizes, place)
@@ -165,7 +182,13 @@ def gating(
     axis = feature_axis(x, axis, "gating")
     out_dim = out_dim or axis.div_left(2)
     if gate_func is sigmoid and act_func is identity:
-        place = x.get_axis_from_description(axis)
-        return replaced(x, F.glu(x.raw_tensor, place), place, out_dim), out_dim
+        return _glu(x, axis, out_dim), out_dim
     values, gates = split(x, axis=axis, out_dims=(out_dim, out_dim))
     return act_func(values) * gate_func(gates), out_dim
+
+
+def _glu(x: Tensor, axis: Dim, out_dim: Dim) -> Tensor:
+    if has_rows(x, axis):
+        return x.map(lambda rows: _glu(rows, axis, out_dim))
+    place = x.get_axis_from_description(axis)
+    return replaced(x, F.glu(x.raw_tensor, place), place, out_dim)

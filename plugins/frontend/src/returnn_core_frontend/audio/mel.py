@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from returnn_core import Dim, Tensor
-from returnn_core_frontend._modules.linear import features_last
-from returnn_core_frontend._ops.common import like, wrap
+from returnn_core.kit import to_device
+from returnn_core_frontend._ops.common import features_last, like, wrap
 from returnn_core_frontend._ops.conv import stft
 from returnn_core_frontend._ops.shapes import squeeze
 
@@ -22,7 +22,7 @@ def _filters(bins: int, count: int, bins_per_hertz: float, low: float, high: flo
     corners = 700 * np.expm1(np.linspace(np.log1p(low / 700), np.log1p(high / 700), count + 2)) * bins_per_hertz
     triangles = [np.interp(np.arange(bins), corners[first : first + 3], [0, 1, 0]) for first in range(count)]
     with torch.inference_mode(False):  # It may serve a training step later.
-        return torch.tensor(np.stack(triangles, 1), dtype=dtype, device=device)
+        return to_device(torch.tensor(np.stack(triangles, 1), dtype=dtype), device)
 
 
 def mel_filterbank(
@@ -35,6 +35,7 @@ def mel_filterbank(
     f_min: float | None = None,
     f_max: float | None = None,
 ) -> Tensor:
+    """Sums the bins of a spectrum into triangular bands that are evenly spaced on the mel scale."""
     raw, rest = features_last(x, in_dim)
     bins = raw.shape[-1]
     bins_per_hertz = (fft_length or 2 * (bins - 1)) / sampling_rate
@@ -67,4 +68,6 @@ def log_mel_filterbank_from_raw(
     power = like(spectrum, spectrum.raw_tensor.real.square() + spectrum.raw_tensor.imag.square(), spectrum.dims)
     mel = mel_filterbank(power, in_dim=bin_dim, out_dim=out_dim, sampling_rate=sampling_rate, fft_length=n_fft)
     features = mel.raw_tensor.clamp_min(1e-10).log() / math.log(log_base)
-    return like(mel, features.to(torch.get_default_dtype()), mel.dims), frame_dim
+    samples = raw_audio.raw_tensor
+    dtype = samples.dtype if samples.is_floating_point() else torch.get_default_dtype()
+    return like(mel, features.to(dtype), mel.dims), frame_dim

@@ -1,6 +1,5 @@
 """The Transformer decoder, which without an encoder is a language model."""
 
-import copy
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from returnn_core_frontend._modules.containers import Sequential
 from returnn_core_frontend._modules.linear import Embedding, Linear
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.norms import LayerNorm
-from returnn_core_frontend._modules.options import WithDropout, build, build_own, is_given
+from returnn_core_frontend._modules.options import WithDropout, build, build_layers, build_own, compilable, is_given
 from returnn_core_frontend._ops import regularisation
 from returnn_core_frontend._ops.common import as_dim
 from returnn_core_frontend._ops.creation import last_frame_position_of_dim, zeros
@@ -27,10 +26,13 @@ __all__ = ["FeedForward", "FeedForwardGated", "TransformerDecoder", "Transformer
 
 
 def make_norm(norm: Any, out_dim: Dim) -> Any:
+    """A norm over `out_dim`, from a class, a build dict or a module, which is copied."""
     return build_own(norm, out_dim)
 
 
 class FeedForward(WithDropout):
+    """Linear to `ff_dim` (by default 4 times the model's), activation, dropout, and Linear back."""
+
     def __init__(
         self,
         out_dim: Dim | int,
@@ -52,6 +54,8 @@ class FeedForward(WithDropout):
 
 
 class FeedForwardGated(WithDropout):
+    """A feed-forward block whose hidden features are activation(a) * gate_activation(b), by default SwiGLU."""
+
     def __init__(
         self,
         out_dim: Dim | int,
@@ -135,10 +139,12 @@ class TransformerDecoderLayer(WithDropout):
         return State(self_att=self.self_att.default_initial_state(batch_dims=batch_dims))
 
     def transform_encoder(self, encoder: Tensor, *, axis: Dim) -> State:
+        """The keys and values for the cross-attention."""
         if self.cross_att is None:
             raise UserError("This decoder was built with encoder_dim=None, so it cannot attend to an encoder.")
         return State(cross_att=self.cross_att.transform_encoder(encoder, axis=axis))
 
+    @compilable
     def __call__(
         self, x: Tensor, *, spatial_dim: Dim, state: State, encoder: State | None = None
     ) -> tuple[Tensor, State]:
@@ -202,8 +208,7 @@ class TransformerDecoder(Module):
             "norm": norm,
             **(layer_opts or decoder_layer_opts or {}),
         }
-        prototype = build(layer or decoder_layer or TransformerDecoderLayer, **options)
-        self.layers = sequential(copy.deepcopy(prototype) for _ in range(num_layers))
+        self.layers = sequential(build_layers(layer or decoder_layer or TransformerDecoderLayer, num_layers, options))
         self.final_layer_norm = make_norm(norm, dim)
         self.logits = Linear(dim, vocab_dim, with_bias=logits_with_bias)
         can_share = self.input_embedding is not None and embed_dim in (None, dim)
@@ -239,10 +244,8 @@ class TransformerDecoder(Module):
         x = regularisation.dropout(x, self.input_dropout)
         if self.input_embedding_proj is not None:
             x = self.input_embedding_proj(x)
-        new = State(
-            pos=position
-            + (1 if spatial_dim is single_step_dim else spatial_dim.get_size_tensor(device=position.device))
-        )
+        length = 1 if spatial_dim is single_step_dim else spatial_dim.get_size_tensor(device=position.device)
+        new = State(pos=position + length)
         for name, layer in self.layers.items():
             x, new[name] = layer(
                 x, spatial_dim=spatial_dim, state=state[name], encoder=encoder[name] if encoder else None
@@ -259,4 +262,6 @@ def positional_encoder(pos_enc: Any, feat_dim: Dim) -> Any:
         return pos_enc
     if isinstance(pos_enc, Mapping):
         return build_from_dict(pos_enc, feat_dim=feat_dim)
-    return pos_enc(feat_dim=feat_dim) if isinstance(pos_enc, type) else functools.partial(pos_enc, feat_dim=feat_dim)
+    if isinstance(pos_enc, type):
+        return pos_enc(feat_dim=feat_dim)
+    return functools.partial(pos_enc, feat_dim=feat_dim)

@@ -1,5 +1,5 @@
 """Encoders."""
 
-from returnn_core_frontend.encoder import base, conformer
+from returnn_core_frontend.encoder import base, conformer, conformer_v2, e_branchformer, transformer
 
-__all__ = ["base", "conformer"]
+__all__ = ["base", "conformer", "conformer_v2", "e_branchformer", "transformer"]

@@ -1,19 +1,18 @@
 """The Conformer encoder."""
 
-import copy
 import inspect
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from returnn_core import Dim, Tensor, UserError
+from returnn_core import Dim, Tensor, UserError, get_global_config
 from returnn_core.kit import NotSpecified
 from returnn_core_frontend._modules.containers import ModuleList, Sequential
 from returnn_core_frontend._modules.conv import Conv1d, Conv2d
 from returnn_core_frontend._modules.linear import Linear
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.norms import BatchNorm, LayerNorm
-from returnn_core_frontend._modules.options import WithDropout, build, build_own, is_given
+from returnn_core_frontend._modules.options import WithDropout, build, build_layers, build_own, compilable, is_given
 from returnn_core_frontend._ops import regularisation
 from returnn_core_frontend._ops.common import as_dim
 from returnn_core_frontend._ops.conv import make_conv_out_spatial_dims, per_axis, pool
@@ -30,22 +29,45 @@ __all__ = [
     "ConformerEncoder",
     "ConformerEncoderLayer",
     "ConformerPositionwiseFeedForward",
+    "conv_norm_use_mask_default",
     "make_ff",
     "make_norm",
 ]
 
 
 class ConformerPositionwiseFeedForward(FeedForward):
+    """`FeedForward` with swish as its activation."""
+
     def __init__(self, out_dim: Dim | int, *, activation: Any = swish, **options: Any) -> None:
         super().__init__(out_dim, activation=activation, **options)
 
 
 def make_ff(*, out_dim: Dim | int, ff: Any, ff_dim: Any, ff_activation: Any, dropout: float) -> Any:
-    ff = ff if is_given(ff) else ConformerPositionwiseFeedForward
+    """The feed-forward block of a Conformer layer, from its options."""
+    if not is_given(ff):
+        ff = ConformerPositionwiseFeedForward
     return build_own(ff, out_dim=as_dim(out_dim, "model"), ff_dim=ff_dim, activation=ff_activation, dropout=dropout)
 
 
+def without_state(attended: Any) -> Any:
+    """Causal self-attention also returns its state."""
+    if isinstance(attended, tuple):
+        return attended[0]
+    return attended
+
+
+def conv_norm_use_mask_default() -> bool | None:
+    """`use_mask` of the Conformer's BatchNorm: `rf_conformer_conv_norm_use_mask`, else None from version 29 on."""
+    config = get_global_config(raise_exception=False)
+    explicit = None if config is None else config.bool("rf_conformer_conv_norm_use_mask", None)
+    if explicit is None and not switch("rf_conformer_conv_norm_use_mask"):
+        return False
+    return explicit
+
+
 class ConformerConvBlock(Module):
+    """A gated Linear, a depthwise convolution, the norm, swish and a Linear."""
+
     def __init__(self, out_dim: Dim, *, kernel_size: int, norm: Any) -> None:
         self.out_dim = out_dim
         self.positionwise_conv1 = Linear(out_dim, 2 * out_dim)
@@ -79,20 +101,23 @@ class ConformerConvSubsample(ISeqDownsamplingEncoder):
         if not len(out_dims) == len(filter_sizes) == len(strides):
             raise UserError("ConformerConvSubsample needs as many filter_sizes and strides as out_dims.")
         self.in_dim, self.pool_sizes, self.activation = in_dim, pool_sizes, build(activation)
-        self._channel_dim = channels = Dim(1, name="channel")
+        self.in_channel_dim = channels = Dim(1, name="channel")
         self.conv_layers = ModuleList()
         for out_dim, size, stride in zip(out_dims, filter_sizes, strides, strict=True):
             self.conv_layers.append(
                 Conv2d(channels, as_dim(out_dim, "channels"), size, padding=padding, strides=stride)
             )
             channels = self.conv_layers[-1].out_dim
-        self.out_dim = self._spatial_dims(in_dim)[1] * channels
+        self.out_feature_dim = self._spatial_dims(in_dim)[1]  # After all strides and pools.
+        self.out_dim = self.out_feature_dim * channels
         self.downsample_factor = math.prod(
             per_axis(step, 2)[0] for step in (*strides, *(pool_sizes or ())[: len(strides)])
         )
 
     def _pool_size(self, layer: int) -> Any:
-        return self.pool_sizes[layer] if self.pool_sizes and layer < len(self.pool_sizes) else None
+        if self.pool_sizes and layer < len(self.pool_sizes):
+            return self.pool_sizes[layer]
+        return None
 
     def _spatial_dims(self, time_dim: Dim) -> list[Dim]:
         dims = [time_dim, self.in_dim]
@@ -105,10 +130,11 @@ class ConformerConvSubsample(ISeqDownsamplingEncoder):
         return dims
 
     def get_out_spatial_dim(self, in_spatial_dim: Dim) -> Dim:
+        """The dim that a call gives for this one."""
         return self._spatial_dims(in_spatial_dim)[0]
 
     def __call__(self, source: Tensor, *, in_spatial_dim: Dim) -> tuple[Tensor, Dim]:
-        x, dims = expand_dim(source, self._channel_dim), [in_spatial_dim, self.in_dim]
+        x, dims = expand_dim(source, self.in_channel_dim), [in_spatial_dim, self.in_dim]
         for number, conv in enumerate(self.conv_layers):
             x, dims = conv(x, in_spatial_dims=dims)
             x = self.activation(x)
@@ -147,10 +173,8 @@ class ConformerEncoderLayer(WithDropout):
         self.ffn2 = make_ff(out_dim=dim, ff=ff, ff_dim=ff_dim, ff_activation=ff_activation, dropout=dropout)
         self.ffn2_layer_norm = make_norm(norm, dim)
         if conv_norm is NotSpecified or conv_norm is BatchNorm:
-            conv_norm, conv_norm_opts = (
-                BatchNorm,
-                {"use_mask": switch("rf_conformer_conv_norm_use_mask"), **(conv_norm_opts or {})},
-            )
+            conv_norm = BatchNorm
+            conv_norm_opts = {"use_mask": conv_norm_use_mask_default(), **(conv_norm_opts or {})}
         self.conv_block = ConformerConvBlock(
             dim, kernel_size=conv_kernel_size, norm=build(conv_norm, dim, **(conv_norm_opts or {}))
         )
@@ -160,10 +184,10 @@ class ConformerEncoderLayer(WithDropout):
         self.self_att_layer_norm = make_norm(norm, dim)
         self.final_layer_norm = make_norm(norm, dim)
 
+    @compilable
     def __call__(self, inp: Tensor, *, spatial_dim: Dim) -> Tensor:
         x = inp + 0.5 * self._drop(self.ffn1(self.ffn1_layer_norm(inp)))
-        attended = self.self_att(self.self_att_layer_norm(x), axis=spatial_dim)
-        x = x + self._drop(attended[0] if isinstance(attended, tuple) else attended)  # Causal ones add a state.
+        x = x + self._drop(without_state(self.self_att(self.self_att_layer_norm(x), axis=spatial_dim)))
         x = x + self._drop(self.conv_block(self.conv_layer_norm(x), spatial_dim=spatial_dim))
         x = x + 0.5 * self._drop(self.ffn2(self.ffn2_layer_norm(x)))
         result: Tensor = self.final_layer_norm(x)
@@ -171,6 +195,8 @@ class ConformerEncoderLayer(WithDropout):
 
 
 class ConformerEncoder(ISeqDownsamplingEncoder):
+    """`input_layer`, a projection to `out_dim`, scaling, positions and dropout; then the layers."""
+
     def __init__(
         self,
         in_dim: Dim,
@@ -193,11 +219,9 @@ class ConformerEncoder(ISeqDownsamplingEncoder):
         sequential: Any = Sequential,
     ) -> None:
         self.in_dim, self.out_dim = in_dim, as_dim(out_dim, "model")
-        self.dropout, self.input_dropout, self.dropout_broadcast = (
-            dropout,
-            input_dropout,
-            regularisation.dropout_broadcast_default(),
-        )
+        self.dropout = dropout
+        self.input_dropout = input_dropout
+        self.dropout_broadcast = regularisation.dropout_broadcast_default()
         self.input_layer = None if input_layer is None else build(input_layer, in_dim)
         self.downsample_factor = getattr(self.input_layer, "downsample_factor", 1)
         features = in_dim if self.input_layer is None else self.input_layer.out_dim
@@ -216,17 +240,14 @@ class ConformerEncoder(ISeqDownsamplingEncoder):
             "att_dropout": att_dropout,
             **(encoder_layer_opts or {}),
         }
-        prototype = build(encoder_layer or ConformerEncoderLayer, **options)
-        self.layers = sequential(copy.deepcopy(prototype) for _ in range(num_layers))
+        self.layers = sequential(build_layers(encoder_layer or ConformerEncoderLayer, num_layers, options))
 
     def __call__(
         self, source: Tensor, *, in_spatial_dim: Dim, collected_outputs: dict[str, Tensor] | None = None
     ) -> tuple[Tensor, Dim]:
-        x, dim = (
-            (source, in_spatial_dim)
-            if self.input_layer is None
-            else self.input_layer(source, in_spatial_dim=in_spatial_dim)
-        )
+        x, dim = source, in_spatial_dim
+        if self.input_layer is not None:
+            x, dim = self.input_layer(x, in_spatial_dim=dim)
         if self.input_projection is not None:
             x = self.input_projection(x)
         if self.input_embedding_scale != 1:

@@ -28,7 +28,10 @@ def _any(flags: Tensor) -> bool:
 
 
 def cond(pred: bool | Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
-    return true_fn() if _truth(pred) else false_fn()
+    """Calls one of the two functions, depending on a bool or a scalar Tensor."""
+    if _truth(pred):
+        return true_fn()
+    return false_fn()
 
 
 def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], initial: Any) -> Any:
@@ -105,7 +108,8 @@ def _scan_while(
 ) -> tuple[Any, Tensor]:
     """As in RETURNN, a sequence keeps the last state for which the condition held."""
     lengths = full(dims=dims, fill_value=0, device="cpu")
-    limit = copy_to_device(limit, "cpu") if isinstance(limit, Tensor) else limit
+    if isinstance(limit, Tensor):
+        limit = copy_to_device(limit, "cpu")
 
     def holds(state: Any) -> Tensor:
         return copy_to_device(convert_to_tensor(cond(None, state)), "cpu")
