@@ -11,7 +11,7 @@ import soundfile
 PITCHES = {"low": 300, "high": 2000}
 
 RECIPE = """
-import json, os, signal
+import json, os, signal, time
 import torch
 import returnn.frontend as rf
 from returnn.forward_iface import ForwardCallbackIface
@@ -30,6 +30,9 @@ class Model(torch.nn.Linear):
 def train_step(*, model, extern_data, scale, **kwargs):
     context = rf.get_run_ctx()
     if context.train_flag and str(context.step) == os.environ.get("KILL_AT_STEP"):
+        # The last epoch is saved in the background, and its scores follow.
+        while open("learning_rates").read().count("dev_loss_ce") < context.epoch - 1:
+            time.sleep(0.05)
         os.kill(os.getpid(), signal.SIGKILL)
     words = extern_data["classes"]
     loss = torch.nn.functional.nll_loss(model(extern_data["data"]), words.raw_tensor[:, 0].long(), reduction="sum")

@@ -15,7 +15,7 @@ def run_script(code, cwd):
 def other_returnn(folder):
     (folder / "returnn").mkdir()
     (folder / "returnn" / "__init__.py").write_text("REAL = True\n")
-    (folder / "returnn" / "sprint.py").write_text("")
+    (folder / "returnn" / "pretrain.py").write_text("")
 
 
 def test_every_spelling_gives_the_same_object_without_torch(tmp_path):
@@ -35,7 +35,7 @@ def test_names_that_we_lack_say_so_even_beside_a_real_returnn(tmp_path):
     other_returnn(tmp_path)
     code = """
         returnn_core_compat.install()
-        for statement in ("import returnn.sprint", "from returnn.tensor import Nope", "from returnn import REAL"):
+        for statement in ("import returnn.pretrain", "from returnn.tensor import Nope", "from returnn import REAL"):
             try:
                 exec(statement)
             except ImportError as error:
@@ -43,7 +43,7 @@ def test_names_that_we_lack_say_so_even_beside_a_real_returnn(tmp_path):
     """
     lines = run_script(code, tmp_path).splitlines()
     assert [line.split(". ")[0] for line in lines] == [
-        f"returnn-core does not offer returnn.{name}" for name in ("sprint", "tensor.Nope", "REAL")
+        f"returnn-core does not offer returnn.{name}" for name in ("pretrain", "tensor.Nope", "REAL")
     ]
 
 
@@ -63,7 +63,7 @@ def test_run_wins_over_a_checkout_that_the_config_puts_on_the_path(tmp_path):
     other_returnn(tmp_path)
     (tmp_path / "returnn.config").write_text(
         f"#!rnn.py\nimport sys\nsys.path.insert(0, {str(tmp_path)!r})\n"
-        "from returnn.tensor import Dim\nprint(Dim.__module__)\ntask = 'nop'\n"
+        "from returnn.tensor import Dim\nprint(Dim.__init__.__module__)\ntask = 'nop'\n"
     )
     assert run_cli("run", "returnn.config", cwd=tmp_path).stdout.startswith("returnn_core.")
 

@@ -1,6 +1,7 @@
 """The MiniReturnn dialect. The recorded `mini-*` cases compare its numbers with the fork's."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from textwrap import dedent
@@ -150,6 +151,118 @@ def test_batching_keys():
     assert run(lengths, chunks) == [[1, 2, 2, 1]]
 
 
+def test_keys_that_the_fork_ignores_get_a_warning_and_have_no_effect(capsys):
+    ignored = """
+        gradient_clip_global_norm, gradient_noise, batch_size_train, gradient_nan_inf_filter = 0.5, 9.0, 1, True
+        dynamic_learning_rate = lambda **_: 0.1
+        torch_amp = None
+    """
+    run(ONE_WEIGHT, ignored)
+    assert the_weight() == -3
+    assert re.findall(r"key '(\w+)' has no effect, as the fork", capsys.readouterr().out) == [
+        "batch_size_train",
+        "dynamic_learning_rate",
+        "gradient_clip_global_norm",
+        "gradient_nan_inf_filter",
+        "gradient_noise",
+    ]
+
+
+def test_an_imported_model_starts_at_step_0_and_the_forward_task_at_the_saved_step():
+    torch.save({"model": {"bias": torch.zeros(())}, "epoch": 9, "step": 5000}, "earlier.pt")
+    run(ONE_WEIGHT, "import_model_train_epoch1 = 'earlier.pt'")  # Its slopes go by the step.
+    forward = """
+        task, forward, load = "forward", frames(1), "earlier.pt"
+        forward_step = lambda *, run_ctx, **_: seen.append((run_ctx.global_step, run_ctx.engine._train_step))
+    """
+    assert (the_weight(), run(ONE_WEIGHT, forward)) == (-3, [(5000, 5000)])
+
+
+def test_an_imported_or_resumed_model_is_built_for_the_epoch_to_come():
+    torch.save({"model": {"bias": torch.zeros(())}, "epoch": 9, "step": 5000}, "earlier.pt")
+    importing = """
+        import_model_train_epoch1, build = "earlier.pt", get_model
+        get_model = lambda epoch, step: seen.append((epoch, get_run_ctx().epoch)) or build()
+    """
+    assert run(ONE_WEIGHT, importing) == [(1, 1)]
+    assert run(ONE_WEIGHT, importing, "num_epochs, slopes = 2, [1] * 6") == [(2, 2)]
+
+
+def test_leftover_gradients_join_the_next_epochs_first_update():
+    run(ONE_WEIGHT, "num_epochs, accum_grad_multiple_step, slopes = 3, 2, [1] * 9")
+    assert [weights(f"models/epoch.00{epoch}.pt")["bias"].item() for epoch in (1, 2, 3)] == [-2, -5, -8]
+
+
+def test_a_preloaded_file_may_share_no_key():
+    torch.save({"model": {"other": torch.ones(1)}}, "other.pt")
+    entry = {"filename": "other.pt", "init_for_train": True, "ignore_missing": True}
+    run(ONE_WEIGHT, f"preload_from_files = {{'other': {entry}}}")
+    assert the_weight() == -3
+
+
+def test_data_has_the_positions_in_the_epoch():
+    assert run("num_epochs, dev, max_seq_length = 1, None, 2", recording("data['seq_idx']")) == [[0, 1], [3, 4]]
+
+
+def test_lion_is_named_by_returnns_path():
+    run(ONE_WEIGHT, "optimizer, slopes = {'class': 'returnn.torch.optim.lion.Lion'}, [5, 7, 9]")
+    assert the_weight() == -3
+
+
+def test_datasets_keep_their_own_order():
+    seen = run("num_epochs, batching, dev = 1, 'sorted', frames(4)", recording("data['seq_tag']"))
+    assert [int(tag[-1]) for tags in seen for tag in tags] == [0, 1, 2, 3, 4, 5, 0, 1, 2, 3]
+
+
+def test_chunks_may_start_at_random():
+    chunks = """
+        train = {"class": "StaticDataset", "data": [{"data": np.arange(40, dtype="float32").reshape(20, 2)}] * 9}
+        dev, num_epochs, max_seqs = None, 1, 1
+        chunking_options = {"chunk_streams": {"data": {"size": 20, "step": 20}}, "random_chunk_start": True}
+    """
+    first_frames = run(chunks, recording("data['data'][0, 0, 0].item() / 2"))
+    assert (len(first_frames), set(first_frames) <= set(range(20)), len(set(first_frames)) > 3) == (9, True, True)
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(128, torch.int8), (129, torch.int32)])
+def test_labels_of_a_text_are_never_unsigned_and_can_be_looked_up(size, dtype):
+    Path("words").write_text(repr({f"w{index}": index for index in range(size)}))
+    Path("text").write_text("w5 w127\n")
+    text = """
+        train = {"class": "LmDataset", "corpus_file": "text", "orth_symbols_map_file": "words", "word_based": True}
+        train |= {"seq_end_symbol": "w0", "unknown_symbol": "w1"}
+        dev, num_epochs = None, 1
+
+        def train_step(*, model, data, run_ctx, **_):
+            dataset = run_ctx.engine.train_dataset
+            seen.append((data["data"].dtype, data["data"].tolist(), dataset.orth_symbols_map[dataset.unknown_symbol]))
+            run_ctx.mark_as_loss(model[0].bias.sum(), "bias")
+    """
+    assert run(text) == [(dtype, [[5, 127, 0]], 1)]
+
+
+def test_a_script_makes_its_own_context_and_sums_its_losses():
+    from returnn.torch import context
+
+    try:
+        context.init_train_step_run_ctx(device="cpu", engine=None, epoch=3)
+        run_ctx = context.get_run_ctx()
+        run_ctx.mark_as_loss(torch.tensor(4.0), "a", scale=0.5, inv_norm_factor=torch.tensor(2))
+        run_ctx.mark_as_loss(torch.tensor(4.0), "b")
+        run_ctx.mark_as_loss(torch.tensor(float("inf")), "c", scale=0)
+        assert (run_ctx.stage, run_ctx.epoch, run_ctx.total_loss(), context._run_ctx) == ("train_step", 3, 5, run_ctx)
+        run_ctx.init_step(7)
+        assert (run_ctx.global_step, run_ctx.losses) == (7, {})
+        for begin, stage in ((context.init_load_run_ctx, "load"), (context.init_forward_step_run_ctx, "forward_step")):
+            begin(device="cpu", engine=None, epoch=1)
+            assert context.get_run_ctx().stage == stage
+        context._run_ctx = run_ctx
+        assert context.get_run_ctx() is run_ctx
+    finally:
+        context.reset_run_ctx()
+    assert context._run_ctx is None
+
+
 def test_forward_keeps_the_order_and_all_batches_and_has_no_autocast():
     amp = "torch_amp_options, batch_drop_last = {'dtype': 'bfloat16'}, True"
     assert set(run(amp, recording("torch.is_autocast_enabled('cpu')"))) == {True}
@@ -168,12 +281,13 @@ def test_forward_keeps_the_order_and_all_batches_and_has_no_autocast():
         def forward_finish_hook(run_ctx, **_):
             seen.append(run_ctx.tags)
     """
-    assert run(amp, forward) == [(2, ["data", "labels"]), ["seq-0", "seq-1", "seq-2"]]
+    assert run(amp, forward) == [(None, ["data", "labels"]), ["seq-0", "seq-1", "seq-2"]]
 
 
 def test_forward_reads_its_own_key_knows_its_size_and_lets_losses_pass():
     forward = """
         task, forward, forward_data, forward_step = "forward", frames(3), "dev", squares
+        model = None
 
         def forward_init_hook(run_ctx, **_):
             seen.append((run_ctx.engine.forward_dataset.get_tag(2), run_ctx.engine.forward_dataset.num_seqs))
@@ -258,9 +372,7 @@ def test_missing_weights_are_allowed_on_request():
     [
         ("task, forward_step = 'forward', squares", "the key 'forward'"),
         ("torch_amp_options = {'type': 'bfloat16'}", "Did you mean 'dtype'"),
-        ("chunking_options = {'chunk_streams': {}, 'random_chunk_start': True}", "random_chunk_start is not supported"),
         ("chunking_options = {'chunk_streams': {'data': {'step': 2}}}", "needs the option 'size'"),
-        ("gradient_clip_norm, gradient_clip_global_norm = 1.0, 2.0", "Remove one"),
         ("forward_init_hook = 'start'", "Use a function"),
     ],
 )

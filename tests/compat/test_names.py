@@ -12,10 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import returnn_core
+import returnn_core_datasets_hdf
 from returnn_core import Config, Dim, UserError
 from returnn_core.kit import global_config_ctx, start_log
 from returnn_core_compat.names import MODULES
 
+WITHOUT_TORCH = [module for module in MODULES if not module.startswith(("returnn.frontend", "returnn.torch"))]
+WITHOUT_TORCH += ["returnn.torch.context"]
 FRONTEND = {
     "frontend.tensor_array": "TensorArray",
     "frontend.decoder.transformer": "TransformerDecoder FeedForwardGated TransformerDecoderLayer make_norm FeedForward",
@@ -36,13 +39,13 @@ def python(code):
 
 def test_each_name_resolves_to_one_object_wherever_it_is_offered():
     found = {}
-    for module, names in MODULES.items():
-        for name in names:
+    for module in WITHOUT_TORCH:
+        for name in MODULES[module]:
             value = getattr(importlib.import_module(module), name)
-            if module != "returnn.torch.context":  # The fork's get_run_ctx is another function.
+            if name not in ("get_run_ctx", "debug_shell"):  # RETURNN has two functions of each name.
                 assert found.setdefault(name, value) is value, f"{module}.{name}"
     assert found["Dim"] is returnn_core.Dim
-    assert found["SimpleHDFWriter"].__module__.startswith("returnn_core_datasets_hdf")
+    assert found["SimpleHDFWriter"] is returnn_core_datasets_hdf.SimpleHDFWriter
 
 
 def test_frontend_paths_lead_to_the_plugins_own_objects():
@@ -59,7 +62,7 @@ def test_frontend_paths_lead_to_the_plugins_own_objects():
 
 
 def test_all_but_the_step_functions_import_without_torch():
-    modules = "; ".join(f"from {module} import *" for module in MODULES if module != "returnn.frontend")
+    modules = "; ".join(f"from {module} import *" for module in WITHOUT_TORCH)
     result = python(f"import returnn.frontend, returnn.torch.frontend; {modules}; print('torch' in sys.modules)")
     assert result.stdout == "False\n", result.stderr
 

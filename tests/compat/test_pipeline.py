@@ -40,7 +40,7 @@ def test_from_a_bliss_corpus_to_recognition(root):
     frames = np.concatenate([seq.data["data"] for seq in seqs])
     np.testing.assert_allclose([frames.mean(0), frames.std(0) - 1], 0, atol=1e-4)
 
-    config = training_config("training", root, data, device="gpu", use_horovod=True)
+    config = training_config("training", root, data, device="gpu", use_horovod=True, save_in_background=False)
     job(root / "rnn.py", config, cwd="training", status=-9, KILL_AT_STEP="7", PT_DEVICE="cpu")
     before = read_scores("training/learning_rates")
     assert [epoch for epoch, scores in before.items() if scores] == [1, 2]

@@ -15,10 +15,14 @@ from returnn_core.kit import atomic_file, command_parser, examples
 _COMMANDS = {
     "rnn.py": "run",
     "tools/bliss-to-ogg-zip.py": "bliss-to-ogg-zip",
+    "tools/calculate-word-error-rate.py": "calculate-word-error-rate",
+    "tools/cleanup-old-models.py": "cleanup-old-models",
+    "tools/dump-dataset-raw-strings.py": "dump-dataset-raw-strings",
     "tools/dump-dataset.py": "dump-dataset",
     "tools/hdf_dump.py": "hdf-dump",
     "tools/torch_avg_checkpoints.py": "average-checkpoints",
     "tools/torch_export_to_onnx.py": "export-onnx",
+    "tools/torch_scale_tuning.py": "tune-scales",
 }
 
 _SCRIPT = '''\
@@ -65,7 +69,8 @@ def main(arguments: list[str]) -> None:
     texts = {root / name: _SCRIPT.format(command=command, missing=missing) for name, command in _COMMANDS.items()}
     texts[root / "returnn" / "__init__.py"] = _PACKAGE.format(missing=missing)
     try:
-        if foreign := [str(path) for path in texts if os.path.lexists(path) and not _is_ours(path)]:
+        foreign = [str(path) for path in texts if os.path.lexists(path) and not _is_ours(path)]
+        if foreign:
             raise UserError(
                 f"make-root did not write {examples(foreign)}, or they were edited since. Nothing is changed. "
                 "Choose another directory, or move those files away."
@@ -84,7 +89,9 @@ def _checksum(body: bytes) -> bytes:
 
 
 def _is_ours(path: Path) -> bool:
-    content = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() and not path.is_symlink() else b""
+    if path.is_symlink() or not path.is_file():
+        return False
+    content = path.read_bytes().replace(b"\r\n", b"\n")
     seal = _SEAL.search(content)
     return seal is not None and seal[1] == _checksum(content[: seal.start()])
 

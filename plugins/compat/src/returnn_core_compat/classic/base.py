@@ -1,5 +1,6 @@
 """`Dataset`: the members of the classic protocol, each with the default that follows from the others."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -19,7 +20,6 @@ class OptionalNotImplementedError(NotImplementedError):
 
 
 class Dataset(CommonOptions):
-    epoch: int | None = None
     num_inputs: int | None = 0
     num_outputs: Any = None  # {key: (dim, ndim)}, with ndim counting time.
     _estimated_num_seqs: int | None = None
@@ -44,7 +44,8 @@ class Dataset(CommonOptions):
 
     def init_seq_order(self, epoch: int | None = None, seq_list: Any = None, seq_order: Any = None) -> bool:
         """Begin an epoch, in the dataset's own order or that of the given tags or corpus indices."""
-        self.epoch, self._unread_epoch = epoch, None
+        self.epoch = epoch
+        self._unread_epoch = None
         return True
 
     def finish_epoch(self, *, free_resources: bool = False) -> None:
@@ -56,7 +57,9 @@ class Dataset(CommonOptions):
         """The corpus indices of that epoch under the common options."""
         if epoch is None:
             return []
-        lengths = None if get_seq_len is None else lambda: [get_seq_len(index) for index in range(num_seqs)]
+        lengths = None
+        if get_seq_len is not None:
+            lengths = functools.partial(_all_lengths, get_seq_len, num_seqs)
         ordering = Ordering(self._checked_options(), Corpus(num_seqs, self._tags_for_filters, lengths))
         self._ordered_by_options = True
         order: list[int] = ordering.indices(epoch).tolist()
@@ -82,10 +85,11 @@ class Dataset(CommonOptions):
         """For subclasses that have to prepare for reads."""
 
     def get_data(self, seq_idx: int, key: str) -> Array:
-        overridden = type(self).get_input_data if key == "data" else type(self).get_targets
-        if overridden in (Dataset.get_input_data, Dataset.get_targets):
-            raise self._lacks("get_data")
-        return self.get_input_data(seq_idx) if key == "data" else self.get_targets(key, seq_idx)
+        if key == "data" and type(self).get_input_data is not Dataset.get_input_data:
+            return self.get_input_data(seq_idx)
+        if key != "data" and type(self).get_targets is not Dataset.get_targets:
+            return self.get_targets(key, seq_idx)
+        raise self._lacks("get_data")
 
     def get_input_data(self, seq_idx: int) -> Array:
         return self.get_data(seq_idx, "data")
@@ -113,8 +117,9 @@ class Dataset(CommonOptions):
 
     @property
     def estimated_num_seqs(self) -> int | None:
-        size = self._known_size() if self.epoch else None
-        return (self._estimated_num_seqs or self._common_options.get("estimated_num_seqs")) if size is None else size
+        if self.epoch and self._known_size() is not None:
+            return self.num_seqs
+        return self._estimated_num_seqs or self._common_options.get("estimated_num_seqs")
 
     def is_less_than_num_seqs(self, n: int) -> bool:
         return n < self.num_seqs
@@ -128,7 +133,9 @@ class Dataset(CommonOptions):
     def get_complete_frac(self, sorted_seq_idx: int, *, allow_only_lr_suitable: bool = False) -> float | None:
         """The share of the epoch that is done with that position, or None if even an estimate is lacking."""
         size = self._known_size() if allow_only_lr_suitable else self.estimated_num_seqs
-        return min((sorted_seq_idx + 1) / size, 1.0) if size else None
+        if not size:
+            return None
+        return min((sorted_seq_idx + 1) / size, 1.0)
 
     def get_total_num_seqs(self, *, fast: bool = False) -> int:
         if fast:
@@ -157,7 +164,10 @@ class Dataset(CommonOptions):
         """For classes that have to see a sequence before they can describe their keys."""
 
     def get_data_keys(self) -> list[str]:
-        return list(dict.fromkeys([*["data"] * bool(self.num_inputs), *(self.num_outputs or ())]))
+        keys = list(self.num_outputs or ())
+        if self.num_inputs:
+            return ["data", *(key for key in keys if key != "data")]
+        return keys
 
     def get_target_list(self) -> list[str]:
         return [key for key in self.get_data_keys() if key != "data"]
@@ -183,19 +193,25 @@ class Dataset(CommonOptions):
 
     def get_data_shape(self, key: str) -> list[int | None]:
         dim, rank = self._dim_and_rank(key)
-        return [*[None] * (rank - 2), dim] if rank > 1 else []
+        if rank <= 1:
+            return []
+        return [*[None] * (rank - 2), dim]
 
     def get_data_dtype(self, key: str) -> str:
         return "int32" if self.is_data_sparse(key) else "float32"
 
     def _describe_stream(self, key: str) -> Stream:
         """The answers above as one value."""
-        if (dtype := self.get_data_dtype(key)) == "string":
+        dtype = self.get_data_dtype(key)
+        if dtype == "string":
             return Stream("string")
-        shape, labels = self.get_data_shape(key), self.labels.get(key)
+        shape = self.get_data_shape(key)
+        labels = self.labels.get(key)
+        if labels is not None and not len(labels):
+            labels = None
         sparse = self.is_data_sparse(key) and np.dtype(dtype).kind != "f"
         dim = self.get_data_dim(key) if sparse or len(shape) else None
-        return Stream(dtype, shape, sparse, dim, labels if labels is not None and len(labels) else None)
+        return Stream(dtype, shape, sparse, dim, labels)
 
     def can_serialize_data(self, key: str) -> bool:
         return len(self.labels.get(key, ())) > 1
@@ -205,7 +221,8 @@ class Dataset(CommonOptions):
         labels = self.labels[key]
         if len(labels) == len(_BYTE_LABELS) and list(labels) == _BYTE_LABELS:
             return bytes(map(int, data)).decode(errors="replace")
-        return ("" if all(len(label) == 1 for label in labels) else " ").join(labels[index] for index in data)
+        separator = "" if all(len(label) == 1 for label in labels) else " "
+        return separator.join(labels[index] for index in data)
 
     # Optional members
 
@@ -235,3 +252,11 @@ class Dataset(CommonOptions):
 
     def supports_sharding(self) -> bool:
         return False
+
+    def _takes_its_shard(self) -> bool:
+        """If not, whoever reads the dataset has to pick the shard's sequences."""
+        return self._ordered_by_options or bool(self._members) or self.supports_sharding()
+
+
+def _all_lengths(get_seq_len: Callable[[int], float], num_seqs: int) -> list[float]:
+    return [get_seq_len(index) for index in range(num_seqs)]

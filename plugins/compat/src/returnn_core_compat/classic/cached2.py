@@ -19,7 +19,9 @@ class _Window:
     end: int | None = None  # A position that proved to lie beyond the epoch.
 
     def reset(self) -> None:
-        self.seqs, self.next, self.end = {}, 0, None
+        self.seqs = {}
+        self.next = 0
+        self.end = None
 
 
 class CachedDataset2(Dataset):
@@ -46,10 +48,13 @@ class CachedDataset2(Dataset):
 
     @property
     def num_seqs(self) -> int:
-        return super().num_seqs if self._num_seqs is None else self._num_seqs
+        if self._num_seqs is None:
+            return super().num_seqs
+        return self._num_seqs
 
     def is_less_than_num_seqs(self, n: int) -> bool:
-        if (size := self._known_size()) is not None:
+        size = self._known_size()
+        if size is not None:
             return n < size
         self._collect_until(n + 1)
         return self._loaded_window.end is None or n < self._loaded_window.end
@@ -57,22 +62,27 @@ class CachedDataset2(Dataset):
     def _load_seqs(self, start: int, end: int) -> None:
         window = self._loaded_window
         if self._jumps_to_any_position and start not in window.seqs:
-            window.seqs, window.next = {}, start
+            window.seqs = {}
+            window.next = start
         for position in [position for position in window.seqs if position < start]:
             del window.seqs[position]
         window.next = max(window.next, start)
         self._collect_until(end)
 
     def _collect_until(self, end: int) -> None:
-        window, size = self._loaded_window, self._known_size()
-        while window.end is None and window.next < (end if size is None else min(end, size)):
+        window = self._loaded_window
+        size = self._known_size()
+        if size is not None:
+            end = min(end, size)
+        while window.end is None and window.next < end:
             seq = self._collect_single_seq(seq_idx=window.next)
             if seq is None:
                 window.end = window.next
                 if size is None and (window.end == 0 or window.end - 1 in window.seqs):
                     self._num_seqs = window.end
             elif isinstance(seq, DatasetSeq):
-                window.seqs[window.next], self._example_seq = seq, self._example_seq or seq
+                window.seqs[window.next] = seq
+                self._example_seq = self._example_seq or seq
                 window.next += 1
             else:
                 raise UserError(f"{self}: _collect_single_seq gave a {type(seq).__name__}. Return a DatasetSeq.")
@@ -87,7 +97,8 @@ class CachedDataset2(Dataset):
             return window.seqs[seq_idx]
         if self.epoch is None:
             raise UserError(f"{self} has no sequences yet. Call init_seq_order(epoch=1) first.")
-        if window.end is not None and window.end <= seq_idx < (size := self._known_size() or 0):
+        size = self._known_size() or 0
+        if window.end is not None and window.end <= seq_idx < size:
             raise UserError(f"{self} announced {size} sequences, but has none at {window.end}. Correct _num_seqs.")
         if seq_idx >= 0 and self.is_less_than_num_seqs(seq_idx):
             raise UserError(f"{self} is past position {seq_idx}. Read in rising order, or call init_seq_order again.")
@@ -120,24 +131,31 @@ class CachedDataset2(Dataset):
             self.init_seq_order()
         elif self._example_seq is None:
             self._collect_until(self._loaded_window.next + 1)
-        return self._example_seq.features if self._example_seq else {}
+        if self._example_seq is None:
+            return {}
+        return self._example_seq.features
 
     def get_data_keys(self) -> list[str]:
         return sorted(self._example_arrays() or super().get_data_keys())
 
     def get_data_dtype(self, key: str) -> str:
-        if (array := self._example_arrays().get(key)) is None:
+        array = self._example_arrays().get(key)
+        if array is None:
             return super().get_data_dtype(key)
         return dtype_name(array)
 
     def _undeclared_dim_and_rank(self, key: str) -> tuple[int | None, int]:
-        if (array := self._example_arrays().get(key)) is None:
+        array = self._example_arrays().get(key)
+        if array is None:
             return super()._undeclared_dim_and_rank(key)
-        return array.shape[-1] if array.ndim > 1 else None, array.ndim
+        if array.ndim <= 1:
+            return None, array.ndim
+        return array.shape[-1], array.ndim
 
     def _describe_stream(self, key: str) -> Stream:
         """The arrays win over `num_outputs`, which RETURNN's torch engine never compared with them."""
-        stream, array = super()._describe_stream(key), self._example_arrays().get(key)
+        stream = super()._describe_stream(key)
+        array = self._example_arrays().get(key)
         if array is None:
             return stream
         actual = array.shape[1:]
@@ -149,4 +167,6 @@ class CachedDataset2(Dataset):
 
 def dtype_name(array: Array) -> str:
     is_text = array.dtype.kind == "U" or (array.ndim == 0 and array.dtype.kind in "OS")
-    return "string" if is_text else str(array.dtype.name)
+    if is_text:
+        return "string"
+    return str(array.dtype.name)

@@ -43,7 +43,8 @@ class FromListDataset(MapDatasetBase):
         self, data_list: Sequence[Mapping[str, Array]], sort_data_key: str | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self._data_list, self._sort_data_key = data_list, sort_data_key
+        self._data_list = data_list
+        self._sort_data_key = sort_data_key
 
     def __len__(self) -> int:
         return len(self._data_list)
@@ -59,7 +60,8 @@ class FromListDataset(MapDatasetBase):
 
 class _MapSource:
     def __init__(self, items: MapDatasetBase) -> None:
-        self._items, self._size = items, len(items)
+        self._items = items
+        self._size = len(items)
         self._lock = threading.Lock()  # Users' code was written for one thread.
         first = self._read(0).data if self._size else {}
         declared = items.data_types or {key: {} for key in first}
@@ -104,9 +106,11 @@ class MapDataset(SourceDataset):
             items = map_dataset(**(arguments or {}))
         if not isinstance(items, MapDatasetBase):
             raise UserError(f"map_dataset is {items!r:.80}. Use a MapDatasetBase, or a function that returns one.")
-        super().__init__(options, (_SortableMapSource if _knows_lengths(items) else _MapSource)(items))
+        source_class = _SortableMapSource if _knows_lengths(items) else _MapSource
+        super().__init__(options, source_class(items))
         self._items = items
-        if self._has_own_order and (ignored := options.changed(*ORDER_OPTIONS)):
+        ignored = options.changed(*ORDER_OPTIONS)
+        if self._has_own_order and ignored:
             log.warning("Dataset %r: %s has no effect, as get_seq_order decides.", self.name, " and ".join(ignored))
 
     @property
@@ -142,5 +146,6 @@ def _stream(key: str, entry: Mapping[str, Any], example: Array | None) -> Stream
     arguments = {**entry, "name": key}
     check_options(Tensor, arguments, f"data_types[{key!r}]")
     template = Tensor(**arguments)
-    dtype, labels = template.dtype if example is None else example.dtype, getattr(template.vocab, "labels", None)
+    dtype = template.dtype if example is None else example.dtype
+    labels = getattr(template.vocab, "labels", None)
     return Stream(dtype, template.shape[1:], template.sparse, template.dim, labels, has_time=bool(template.shape))

@@ -69,11 +69,16 @@ class CommonOptions:
     _unread_epoch: int | None = None  # It has begun under these options, so its reader need not begin it again.
     _common_options: dict[str, Any]  # Only those that were set.
     _ranks: Ranks
+    _members: list["CommonOptions"]  # Those built with this one as their `parent_dataset`.
+    epoch: int | None = None
     _constructor_arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         dataset = super().__new__(cls)
-        dataset._common_options, dataset._ranks, dataset._constructor_arguments = {}, current_ranks(), (args, kwargs)
+        dataset._common_options = {}
+        dataset._ranks = current_ranks()
+        dataset._constructor_arguments = (args, kwargs)
+        dataset._members = []
         return dataset
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
@@ -89,10 +94,35 @@ class CommonOptions:
     def _checked_options(self) -> DatasetOptions:
         return DatasetOptions(**self._common_options, ranks=self._ranks)
 
+    def set_sharding(self, *, num_shards: int, shard_index: int) -> None:
+        """As if `_num_shards` and `_shard_index` had been given, from the next `init_seq_order` on."""
+        DatasetOptions(_num_shards=num_shards, _shard_index=shard_index)  # Checks them.
+        self._num_shards = num_shards
+        self._shard_index = shard_index
+        for member in self._members:
+            member.set_sharding(num_shards=num_shards, shard_index=shard_index)
+
+    def _add_member(self, member: "CommonOptions") -> None:
+        """It takes our seed offset and our shard, unless it has its own."""
+        if "random_seed_offset" in self._common_options:
+            member._common_options.setdefault("random_seed_offset", self.random_seed_offset)
+        if "_num_shards" in member._common_options:
+            return
+        self._members.append(member)
+        if self._num_shards > 1:
+            member.set_sharding(num_shards=self._num_shards, shard_index=self._shard_index)
+
     def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self._builder(), self._ranks, self._common_options, self._assigned(), self.epoch)
+
+    def _duplicate(self, ranks: Ranks, common_options: dict[str, Any]) -> Self:
+        """A copy with these options that is in no epoch."""
+        duplicate: Self = _rebuild(self._builder(), ranks, common_options, self._assigned())
+        return duplicate
+
+    def _builder(self) -> Any:
         args, kwargs = self._constructor_arguments
-        build = functools.partial(type(self), *args, **kwargs)
-        return _rebuild, (build, self._ranks, self._common_options, self._assigned())
+        return functools.partial(type(self), *args, **kwargs)
 
     def _assigned(self) -> dict[str, Any]:
         """Plain public attributes come along, as a config may have assigned them after building the object."""
@@ -103,9 +133,17 @@ class CommonOptions:
         }
 
 
-def _rebuild(build: Any, ranks: Ranks, common: dict[str, Any], assigned: dict[str, Any]) -> Any:
+def _rebuild(
+    build: Any, ranks: Ranks, common: dict[str, Any], assigned: dict[str, Any], epoch: int | None = None
+) -> Any:
     with building_for(ranks):
         dataset = build()
     vars(dataset).update(assigned, _common_options=dict(common))
+    if dataset._num_shards > 1:
+        dataset.set_sharding(num_shards=dataset._num_shards, shard_index=dataset._shard_index)
     dataset.initialize()
+    if epoch is not None:
+        # Setting `epoch` alone would fool a class that skips its set-up when it is asked for the same epoch again.
+        dataset.init_seq_order(epoch=epoch)
+        dataset._unread_epoch = epoch
     return dataset

@@ -22,10 +22,13 @@ class DatasetSeq:
         seq_tag: str | None = None,
         complete_frac: float | None = None,
     ) -> None:
-        self.seq_idx, self.complete_frac = seq_idx, complete_frac
+        self.seq_idx = seq_idx
+        self.complete_frac = complete_frac
         self.seq_tag = f"seq-{seq_idx}" if seq_tag is None else seq_tag
-        inputs, outputs = _by_key(features, "data"), _by_key(targets, "classes")
-        if shared := sorted(inputs.keys() & outputs):
+        inputs = _by_key(features, "data")
+        outputs = _by_key(targets, "classes")
+        shared = sorted(inputs.keys() & outputs)
+        if shared:
             raise UserError(f"Sequence {self.seq_tag!r} has {shared} in both features and targets. Keep one of each.")
         self.features = inputs | outputs
 
@@ -50,5 +53,6 @@ def time_length(array: Any) -> int:
 def _by_key(arrays: Any, default_key: str) -> dict[str, Array]:
     if arrays is None:
         return {}
-    items = arrays.items() if isinstance(arrays, Mapping) else [(default_key, arrays)]
-    return {key: np.asarray(array) for key, array in items}
+    if not isinstance(arrays, Mapping):
+        arrays = {default_key: arrays}
+    return {key: np.asarray(array) for key, array in arrays.items()}

@@ -1,6 +1,5 @@
 """A user's classic dataset as one of ours. It is opaque and keeps a position, so it is a stream."""
 
-import copy
 import inspect
 import threading
 from array import array
@@ -30,7 +29,8 @@ class ClassicDataset(returnn_core.Dataset):
         super().__init__(options)
         with building_for(options.ranks):
             built = _build(classic, arguments, options) if isinstance(classic, type) else _adopt(classic, options)
-        self.classic, self._owned = built, built is not classic
+        self.classic = built
+        self._owned = built is not classic
         self.options = attrs.evolve(options, estimated_num_seqs=options.estimated_num_seqs or built.estimated_num_seqs)
 
     @contextmanager
@@ -39,7 +39,9 @@ class ClassicDataset(returnn_core.Dataset):
         with _LENDING:
             free = id(self.classic) not in _IN_USE
             _IN_USE.add(id(self.classic))
-        lent = self.classic if free else copy.copy(self.classic)
+        lent = self.classic
+        if not free:
+            lent = lent._duplicate(lent._ranks, lent._common_options)
         try:
             yield lent
         finally:
@@ -74,9 +76,10 @@ class ClassicDataset(returnn_core.Dataset):
         return _ClassicEpoch(self, number)
 
     def select(self, number: int, indices: Indices) -> Epoch:
-        orders: dict[str, list[Any]] = {} if self.corpus is None else {"seq_list": self.corpus.tags_at(indices)}
-        epoch = _ClassicEpoch(self, number, orders | {"seq_order": indices.tolist()})
-        epoch.indices = None if self.corpus is None else indices
+        if self.corpus is None:
+            return _ClassicEpoch(self, number, {"seq_order": indices.tolist()})
+        epoch = _ClassicEpoch(self, number, {"seq_list": self.corpus.tags_at(indices), "seq_order": indices.tolist()})
+        epoch.indices = indices
         return epoch
 
     def select_tags(self, number: int, tags: Sequence[str]) -> Epoch:
@@ -85,7 +88,8 @@ class ClassicDataset(returnn_core.Dataset):
         return _ClassicEpoch(self, number, {"seq_list": list(tags)})
 
     def reorder(self, seq_ordering: str) -> bool:
-        if can_sort := self.classic.supports_seq_order_sorting():
+        can_sort = self.classic.supports_seq_order_sorting()
+        if can_sort:
             self.classic.seq_ordering = seq_ordering
         return can_sort
 
@@ -98,6 +102,13 @@ class ClassicDataset(returnn_core.Dataset):
             super().close()
 
 
+class InThisProcess(ClassicDataset):
+    """For a script, which wants the object itself. Under the key `classic`, a class may move to a worker."""
+
+    def __init__(self, options: DatasetOptions, *, users_class: type[Dataset], arguments: Mapping[str, Any]) -> None:
+        super().__init__(options, classic=users_class, arguments=arguments)
+
+
 class _ClassicEpoch(Epoch):
     """`orders` are the ways to ask for an imposed order. A class may know either of them."""
 
@@ -105,9 +116,8 @@ class _ClassicEpoch(Epoch):
 
     def __init__(self, dataset: ClassicDataset, number: int, orders: Mapping[str, list[Any]] | None = None) -> None:
         super().__init__(dataset, number)
-        self._orders, self._keys = orders, list(dataset.streams)
-        self._indices: Indices | None = None
-        self._promised = False  # Whether a wrapper relies on the indices.
+        self._orders = orders
+        self._keys = list(dataset.streams)
         self._tag_hashes = array("q")  # Of the first pass.
         if orders is not None:
             self.size = len(next(iter(orders.values())))
@@ -115,18 +125,10 @@ class _ClassicEpoch(Epoch):
         with dataset.lend() as classic:
             first, step = self._begin(classic)
             size = classic._known_size()
-            self.size = None if size is None else len(range(first, size, step))
-            self._indices = self._own_indices(classic, first, step)
+            if size is not None:
+                self.size = len(range(first, size, step))
+            self.indices = self._own_indices(classic, first, step)
             classic._unread_epoch = number
-
-    @property
-    def indices(self) -> Indices | None:
-        self._promised = self._indices is not None
-        return self._indices
-
-    @indices.setter
-    def indices(self, indices: Indices | None) -> None:
-        self._indices = indices
 
     def _own_indices(self, classic: Dataset, first: int, step: int) -> Indices | None:
         """With these, a wrapper knows the tags without a pass of its own over the epoch."""
@@ -134,25 +136,28 @@ class _ClassicEpoch(Epoch):
             order = np.array(classic.get_current_seq_order(), np.int64)[first::step]
         except Exception:  # The method is optional, and may never have worked.
             return None
-        if not self.size or len(order) != self.size or (corpus := self.dataset.corpus) is None:
+        if not self.size or len(order) != self.size or self.dataset.corpus is None:
             return None
+        corpus = self.dataset.corpus
         fits = 0 <= order.min() <= order.max() < len(corpus) and corpus.tags_at(order[:1]) == [_tag(classic, first)]
         return order if fits else None
 
     def _begin(self, classic: Dataset) -> tuple[int, int]:
         """Starts the epoch, and gives the first position and the step between positions."""
-        has_begun, classic._unread_epoch = classic._unread_epoch == self.number, None
+        has_begun = classic._unread_epoch == self.number
+        classic._unread_epoch = None
         if self._orders is not None:
             self._impose(classic, self._orders)
             return 0, 1
         if not has_begun:
             classic.init_seq_order(epoch=self.number)
-        if classic._ordered_by_options or classic.supports_sharding():
+        if classic._takes_its_shard():
             return 0, 1
         return classic._shard_index, classic._num_shards
 
     def _impose(self, classic: Dataset, orders: Mapping[str, list[Any]]) -> None:
-        tags, reason = orders.get("seq_list"), "it ignores them"
+        tags = orders.get("seq_list")
+        reason = "it ignores them"
         for argument, order in orders.items():
             if not _takes(classic.init_seq_order, argument):
                 continue
@@ -193,8 +198,9 @@ class _ClassicEpoch(Epoch):
         if self.size == 0:
             return
         tags = (self._orders or {}).get("seq_list")
-        if tags is None and self._promised and self._indices is not None and self.dataset.corpus is not None:
-            tags = self.dataset.corpus.tags_at(self._indices)
+        # Only a wrapper relies on the order that a class announces.
+        if tags is None and self.dataset.is_member and self.indices is not None and self.dataset.corpus is not None:
+            tags = self.dataset.corpus.tags_at(self.indices)
         with self.dataset.lend() as classic:
             position, step = self._begin(classic)
             while (self._orders is None or position < (self.size or 0)) and classic.is_less_than_num_seqs(position):
@@ -214,12 +220,16 @@ def _tag(classic: Dataset, position: int) -> str:
 
 
 def _free(classic: Dataset) -> None:
-    classic.finish_epoch(**({"free_resources": True} if _takes(classic.finish_epoch, "free_resources") else {}))
+    if _takes(classic.finish_epoch, "free_resources"):
+        classic.finish_epoch(free_resources=True)
+    else:
+        classic.finish_epoch()
 
 
 def _progress(classic: Dataset, position: int) -> float | None:
-    exact = {"allow_only_lr_suitable": True} if _takes(classic.get_complete_frac, "allow_only_lr_suitable") else {}
-    return classic.get_complete_frac(position, **exact)
+    if _takes(classic.get_complete_frac, "allow_only_lr_suitable"):
+        return classic.get_complete_frac(position, allow_only_lr_suitable=True)
+    return classic.get_complete_frac(position)
 
 
 def _takes(function: Any, keyword: str) -> bool:
@@ -246,6 +256,8 @@ def _build(cls: type[Dataset], arguments: Mapping[str, Any], options: DatasetOpt
     if "name" in outside and classic.name == cls.__name__:
         classic.name = outside["name"]
     classic._common_options.update({key: outside[key] for key in _INHERITED if key in outside and key not in passed})
+    if classic._num_shards > 1:
+        classic.set_sharding(num_shards=classic._num_shards, shard_index=classic._shard_index)  # For its members.
     classic.initialize()
     return classic
 
@@ -256,6 +268,4 @@ def _adopt(classic: Dataset, options: DatasetOptions) -> Dataset:
     common = {**inherited, **classic._common_options, **options.given}
     if common == classic._common_options and options.ranks == classic._ranks:
         return classic
-    rebuild, (build, _, _, assigned) = classic.__reduce__()
-    duplicate: Dataset = rebuild(build, options.ranks, common, assigned)
-    return duplicate
+    return classic._duplicate(options.ranks, common)

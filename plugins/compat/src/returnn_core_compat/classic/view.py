@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, ClassVar, Self
 
@@ -12,44 +12,10 @@ import numpy as np
 
 import returnn_core
 from returnn_core import Seq, Stream, UserError, open_dataset
-from returnn_core.kit import COMMON_OPTIONS, Array, Epoch, IndexedEpoch, error_context, suggest
+from returnn_core.kit import COMMON_OPTIONS, Array, Corpus, IndexedEpoch, suggest
 from returnn_core_compat.classic.cached2 import CachedDataset2
+from returnn_core_compat.classic.reader import Reader
 from returnn_core_compat.classic.seq import DatasetSeq
-
-
-class _Reader:
-    """Serves an epoch by position. It reads ahead while positions follow each other, and jumps where it can."""
-
-    def __init__(self, epoch: Epoch) -> None:
-        self.epoch = epoch
-        # Classic positions have no gaps, so they drift away from ours as soon as a bad sequence is skipped.
-        self.exact = not epoch.dataset.skip_bad_seqs
-        self.indexed = epoch if isinstance(epoch, IndexedEpoch) and self.exact else None
-        self._seqs: Generator[tuple[int, Seq], None, None] | None = None
-        self._next = 0
-
-    def get(self, position: int) -> DatasetSeq | None:
-        if self.indexed is not None and position != self._next:
-            self.close()
-            self._next = position + 1
-            with error_context(self.epoch.place):
-                return self._classic(position, position, self.indexed.read(np.array([position]))[0])
-        if self._seqs is None:
-            self._seqs = self.epoch.numbered(self._next)
-        for own_position, seq in self._seqs:
-            self._next += 1
-            if self._next > position:
-                return self._classic(position, own_position, seq)
-        return None
-
-    def _classic(self, position: int, own_position: int, seq: Seq) -> DatasetSeq:
-        done = self.epoch.complete_frac(own_position, seq)
-        return DatasetSeq(position, seq.data, seq_tag=seq.tag, complete_frac=done)
-
-    def close(self) -> None:
-        if self._seqs is not None:
-            self._seqs.close()
-            self._seqs = None
 
 
 class DatasetView(CachedDataset2):
@@ -58,7 +24,7 @@ class DatasetView(CachedDataset2):
     _class: ClassVar[str | None] = None
     _positional: ClassVar[tuple[str, ...]] = ()
     _core_dataset: returnn_core.Dataset | None = None
-    _epoch_reader: _Reader | None = None
+    _epoch_reader: Reader | None = None
     _borrowed = False  # The dataset was open before, and is someone else's to close.
     _owners_epoch: Callable[[], int] | None = None  # Tells the epoch that a borrowed dataset is in.
 
@@ -70,7 +36,8 @@ class DatasetView(CachedDataset2):
         self._own = {key: value for key, value in options.items() if key not in COMMON_OPTIONS}
         self._opened_with: dict[str, Any] | None = None
         self._num_seqs = 0
-        self._resources, self._reading = ExitStack(), ExitStack()
+        self._resources = ExitStack()
+        self._reading = ExitStack()
         weakref.finalize(self, _close_in_order, self._reading, self._resources)
         if self._is_complete():
             self._open()
@@ -79,13 +46,17 @@ class DatasetView(CachedDataset2):
     def of(cls, dataset: returnn_core.Dataset) -> Self:
         """The view of a dataset that is already open."""
         view = cls.__new__(cls)
-        view._borrowed, view._core_dataset, view._ranks = True, dataset, dataset.options.ranks
+        view._borrowed = True
+        view._core_dataset = dataset
+        view._ranks = dataset.options.ranks
         common = {key: getattr(dataset.options, key) for key in ("name", "seq_ordering", "partition_epoch")}
         DatasetView.__init__(view, **{**dataset.spec, **common})
         return view
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (type(self).of, (self._core_dataset,)) if self._borrowed else super().__reduce__()
+        if self._borrowed:
+            return type(self).of, (self._core_dataset,)
+        return super().__reduce__()
 
     def _assigned(self) -> dict[str, Any]:
         return super()._assigned() | {"_own": dict(self._own)}
@@ -98,7 +69,8 @@ class DatasetView(CachedDataset2):
 
     def _open(self) -> returnn_core.Dataset:
         """Opens the dataset again if an option was assigned since."""
-        spec, old = self._spec(), self._opened_with
+        spec = self._spec()
+        old = self._opened_with
         if self._core_dataset is not None and old is not None and _same(spec, old):
             return self._core_dataset
         if self._borrowed and old is not None:
@@ -118,7 +90,13 @@ class DatasetView(CachedDataset2):
 
     def _current(self) -> returnn_core.Dataset:
         """An epoch that is under way goes on with the options that it began with."""
-        return self._core_dataset if self._core_dataset and self._epoch_reader else self._open()
+        if self._core_dataset is not None and self._epoch_reader is not None:
+            return self._core_dataset
+        return self._open()
+
+    def _reading_threads(self) -> int | None:
+        """None leaves the number to the config."""
+        return None
 
     def _stop_reading(self) -> None:
         self._reading.close()
@@ -127,10 +105,12 @@ class DatasetView(CachedDataset2):
     def init_seq_order(self, epoch: int | None = None, seq_list: Any = None, seq_order: Any = None) -> bool:
         super().init_seq_order(epoch=epoch, seq_list=seq_list, seq_order=seq_order)
         self._stop_reading()
-        self._num_seqs, self._owners_epoch = 0, None
+        self._num_seqs = 0
+        self._owners_epoch = None
         if epoch is not None or seq_list is not None or seq_order is not None:
             tags = None if seq_list is None else list(seq_list)
-            self._epoch_reader = _Reader(self._open().epoch(epoch or 1, seq_list=tags, seq_order=seq_order))
+            planned = self._open().epoch(epoch or 1, seq_list=tags, seq_order=seq_order)
+            self._epoch_reader = Reader(planned, self._reading_threads())
             self._reading.callback(self._epoch_reader.close)
             self._num_seqs = self._epoch_reader.epoch.size if self._epoch_reader.exact else None
             self._jumps_to_any_position = self._epoch_reader.indexed is not None
@@ -145,13 +125,16 @@ class DatasetView(CachedDataset2):
 
     @property
     def num_seqs(self) -> int:
-        if (owners_epoch := self._owners_epoch) and owners_epoch() != self.epoch:
+        owners_epoch = self._owners_epoch
+        if owners_epoch is not None and owners_epoch() != self.epoch:
             self.init_seq_order(epoch=owners_epoch())  # Only on demand, as planning an epoch may copy files.
             self._owners_epoch = owners_epoch
         return super().num_seqs
 
     def _collect_single_seq(self, seq_idx: int) -> DatasetSeq | None:
-        return self._epoch_reader.get(seq_idx) if self._epoch_reader and seq_idx >= 0 else None
+        if self._epoch_reader is None or seq_idx < 0:
+            return None
+        return self._epoch_reader.get(seq_idx)
 
     def _stream(self, key: str) -> Stream:
         streams = self._current().streams
@@ -160,38 +143,59 @@ class DatasetView(CachedDataset2):
         return streams[key]
 
     def get_data_keys(self) -> list[str]:
-        return list(self._current().streams) if self._delivers_unchanged() else super().get_data_keys()
+        if self._describes_itself():
+            return list(self._current().streams)
+        return super().get_data_keys()
 
     def get_target_list(self) -> list[str]:
-        return list(self._current().target_keys) if self._delivers_unchanged() else super().get_target_list()
+        if self._describes_itself():
+            return list(self._current().target_keys)
+        return super().get_target_list()
 
     def get_data_dtype(self, key: str) -> str:
-        return self._stream(key).dtype if self._delivers_unchanged() else super().get_data_dtype(key)
+        if self._describes_itself():
+            return self._stream(key).dtype
+        return super().get_data_dtype(key)
 
     def is_data_sparse(self, key: str) -> bool:
-        return self._stream(key).sparse if self._delivers_unchanged() else super().is_data_sparse(key)
+        if self._describes_itself():
+            return self._stream(key).sparse
+        return super().is_data_sparse(key)
 
     def get_data_shape(self, key: str) -> list[int | None]:
-        return list(self._stream(key).shape) if self._delivers_unchanged() else super().get_data_shape(key)
+        if self._describes_itself():
+            return list(self._stream(key).shape)
+        return super().get_data_shape(key)
 
     def _peek(self) -> None:
-        if not self._delivers_unchanged():
+        if not self._describes_itself():
             super()._peek()
 
     def _example_arrays(self) -> dict[str, Array]:
-        return {} if self._delivers_unchanged() else super()._example_arrays()
+        if self._describes_itself():
+            return {}
+        return super()._example_arrays()
+
+    def _describes_itself(self) -> bool:
+        """Whether the open dataset's streams hold. If not, the first sequence tells the keys and dtypes."""
+        return self._delivers_unchanged()
 
     def _delivers_unchanged(self) -> bool:
-        """False for a user's subclass that reworks the sequences, which then have to describe themselves."""
+        """False for a user's subclass that reworks the sequences."""
         return type(self)._collect_single_seq is DatasetView._collect_single_seq
 
+    def _corpus(self) -> Corpus | None:
+        return self._current().corpus
+
     def get_all_tags(self) -> list[str]:
-        if (corpus := self._current().corpus) is None:
+        corpus = self._corpus()
+        if corpus is None:
             raise self._lacks("get_all_tags")
         return list(corpus.tags)
 
     def get_total_num_seqs(self, *, fast: bool = False) -> int:
-        if (corpus := self._current().corpus) is None:
+        corpus = self._current().corpus if fast else self._corpus()
+        if corpus is None:
             raise self._lacks("get_total_num_seqs")
         return len(corpus)
 
@@ -228,11 +232,13 @@ class DatasetView(CachedDataset2):
 
     def get_num_timesteps(self) -> int:
         """The frames of `data`, or else of the first key, in the whole corpus."""
-        if not (self.have_corpus_seq_idx() and _reads_by_index(dataset := self._current())):
+        dataset = self._current()
+        if not (self.have_corpus_seq_idx() and _reads_by_index(dataset)):
             raise self._lacks("get_num_timesteps")
         everything = dataset.epoch(1, seq_order=np.arange(self.get_total_num_seqs()))
         key = "data" if "data" in dataset.streams else next(iter(dataset.streams))
-        if not isinstance(everything, IndexedEpoch) or key not in (lengths := everything.lengths()):
+        lengths = everything.lengths() if isinstance(everything, IndexedEpoch) else {}
+        if key not in lengths:
             raise self._lacks("get_num_timesteps")
         return int(lengths[key].sum())
 

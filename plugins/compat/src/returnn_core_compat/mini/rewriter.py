@@ -9,10 +9,10 @@ from typing import Any
 from returnn_core import Config, UserError
 from returnn_core.kit import check_options, error_context
 from returnn_core_compat.mini import callbacks
-from returnn_core_compat.mini.keys import KEYS
+from returnn_core_compat.mini.datasets import IN_DIALECT
+from returnn_core_compat.mini.keys import FORK_RULES, IGNORED_KEYS, KEYS
 
 _GROUPING_OPTIONS = {"param_groups_custom", "weight_decay_modules_blacklist", "weight_decay_custom_include_check"}
-_FORWARDING = {"forward_data": callbacks.no_forward_set, "sort_dataset": False, "allow_skipping_seqs_in_forward": True}
 
 
 def rewrite_mini_config(config: Config) -> Config:
@@ -20,16 +20,14 @@ def rewrite_mini_config(config: Config) -> Config:
         return config
     # The keys are the globals of the user's functions, which have to go on seeing the user's own values.
     rewritten = copy.copy(config)
-    defaults = {
-        "batch_size": 1,
-        "seed_each_epoch": False,
-        "score_prefixes": {"train": ""},
-        "resume_without_optimizer": config.is_true("allow_missing_optimizer_checkpoint"),
-        **_clipping(config),
-        **(_FORWARDING if _is_forward(config) else _training(config)),
-    }
-    rewritten.update({key: value for key, value in defaults.items() if not config.has(key)})
-    rewritten.update(_callbacks(config) | _weights(config) | _chunking(config) | {"gradient_clip_norm": None})
+    ignored = [key for key in IGNORED_KEYS if config.typed_value(key)]
+    for key in IGNORED_KEYS:
+        rewritten.typed_dict.pop(key, None)
+        rewritten.texts.pop(key, None)
+    defaults = FORK_RULES | _task_defaults(config) | _clipping(config)
+    rewritten.update({key: value for key, value in defaults.items() if not rewritten.has(key)})
+    rewritten.update(_callbacks(config, ignored) | _weights(config) | _chunking(config))
+    rewritten.update({IN_DIALECT: True, "gradient_clip_norm": None})
     if _is_forward(config) and config.typed_value("forward") is not None:
         rewritten.set("forward_data", config.typed_value("forward"))
     return rewritten
@@ -41,8 +39,10 @@ def _is_forward(config: Config) -> bool:
 
 def _is_mini(config: Config) -> bool:
     """The task's step decides. One that hides its parameters leaves it to the keys."""
-    keys = ("forward_step", "train_step") if _is_forward(config) else ("train_step", "forward_step")
-    step = next(filter(callable, map(config.typed_value, keys)), None)
+    steps = [config.typed_value("train_step"), config.typed_value("forward_step")]
+    if _is_forward(config):
+        steps.reverse()
+    step = next(filter(callable, steps), None)
     if step is None:
         return False
     try:
@@ -64,39 +64,52 @@ def _function(config: Config, key: str) -> Any:
     return function
 
 
-def _callbacks(config: Config) -> dict[str, Any]:
-    adapter: Any
-    adapters: dict[str, Any] = {
-        "get_model": callbacks.get_model,
-        "train_step": callbacks.step,
-        "forward_step": callbacks.step,
-    }
-    keys: dict[str, Any] = {
-        key: partial(adapter, own) for key, adapter in adapters.items() if (own := _function(config, key))
-    }
-    # The fork knows none of these names, so they may hold anything of the user's.
-    for key, adapter in (("startup_callback", callbacks.announce), ("epoch_start", callbacks.epoch_start)):
-        keys[key] = partial(adapter, own if callable(own := config.typed_value(key)) else None)
+def _if_function(config: Config, key: str) -> Any:
+    """For a name that the fork does not know, which may hold anything of the user's."""
+    value = config.typed_value(key)
+    return value if callable(value) else None
+
+
+def _callbacks(config: Config, ignored: list[str]) -> dict[str, Any]:
     hooks = callbacks.ForwardHooks(_function(config, "forward_init_hook"), _function(config, "forward_finish_hook"))
-    return keys | {"extern_data": callbacks.declare_every_key, "model_outputs": None, "forward_callback": hooks}
+    keys: dict[str, Any] = {
+        "startup_callback": partial(callbacks.announce, ignored, _if_function(config, "startup_callback")),
+        "epoch_start": partial(callbacks.epoch_start, _if_function(config, "epoch_start")),
+        "extern_data": callbacks.declare_every_key,
+        "model_outputs": None,
+        "forward_callback": hooks,
+    }
+    if _function(config, "get_model"):
+        keys["get_model"] = partial(callbacks.get_model, config.typed_value("get_model"))
+    for key in ("train_step", "forward_step"):
+        if _function(config, key):
+            keys[key] = partial(callbacks.step, config.typed_value(key))
+    return keys
 
 
-def _training(config: Config) -> dict[str, Any]:
-    keys: dict[str, Any] = {"drop_last_batch": config.is_true("batch_drop_last")}
-    if (amp := config.typed_value("torch_amp_options")) is not None:
+def _task_defaults(config: Config) -> dict[str, Any]:
+    if _is_forward(config):
+        return {"forward_data": callbacks.no_forward_set, "sort_dataset": False, "allow_skipping_seqs_in_forward": True}
+    keys: dict[str, Any] = {
+        "drop_last_batch": config.is_true("batch_drop_last"),
+        "resume_without_optimizer": config.is_true("allow_missing_optimizer_checkpoint"),
+    }
+    amp = config.typed_value("torch_amp_options")
+    if amp is not None:
         keys["torch_amp"] = _checked(amp, "torch_amp_options", lambda dtype=None: None)
     return keys
 
 
 def _clipping(config: Config) -> dict[str, Any]:
-    if not (norm := config.float("gradient_clip_norm", None)):
+    norm = config.float("gradient_clip_norm", None)
+    if not norm:
         return {}
-    if config.float("gradient_clip_global_norm", None) not in (None, norm):
-        raise UserError("gradient_clip_norm and gradient_clip_global_norm mean the same, but differ. Remove one.")
-    failing = config.int("gradient_clip_norm_invalid_gradient_threshold", None)
+    first_failing = config.int("gradient_clip_norm_invalid_gradient_threshold", None)
+    if first_failing is None:
+        first_failing = 3
     return {
         "gradient_clip_global_norm": norm,
-        "num_allowed_consec_invalid_gradient_steps": 2 if failing is None else max(failing - 1, 0),
+        "num_allowed_consec_invalid_gradient_steps": max(first_failing - 1, 0),
         "stop_on_nonfinite_train_score": False,  # Such a batch is skipped, and so cannot harm the weights.
     }
 
@@ -113,22 +126,23 @@ def _weights(config: Config) -> dict[str, Any]:
 
 
 def _chunking(config: Config) -> dict[str, Any]:
-    if not (given := config.typed_value("chunking_options")):
+    given = config.typed_value("chunking_options")
+    if not given:
         return {}
     options = _checked(given, "chunking_options", lambda chunk_streams, random_chunk_start=False: None)
+    sizes, steps, shortest = {}, {}, {}
     with error_context("chunking_options"):
-        if options.get("random_chunk_start"):
-            raise UserError("random_chunk_start is not supported, as chunks always begin at frame 0. Remove it.")
-        if config.typed_value("chunking"):
-            raise UserError("The config sets chunking too. Remove one of them.")
-        streams = {
-            key: _checked(entry, f"The entry {key!r}", lambda size, step=None, min_chunk_size=0: None)
-            for key, entry in _checked(options["chunk_streams"], "chunk_streams", lambda **_: None).items()
-        }
-    sizes = {key: entry["size"] for key, entry in streams.items()}
-    steps = {key: entry.get("step") or entry["size"] for key, entry in streams.items()}
-    shortest = {key: entry["min_chunk_size"] for key, entry in streams.items() if entry.get("min_chunk_size")}
-    return {"chunking": (sizes, steps), "min_chunk_size": shortest or None}
+        for key, entry in _checked(options["chunk_streams"], "chunk_streams", lambda **_: None).items():
+            _checked(entry, f"The entry {key!r}", lambda size, step=None, min_chunk_size=0: None)
+            sizes[key] = entry["size"]
+            steps[key] = entry.get("step") or entry["size"]
+            if entry.get("min_chunk_size"):
+                shortest[key] = entry["min_chunk_size"]
+    return {
+        "chunking": (sizes, steps),
+        "min_chunk_size": shortest or None,
+        "random_chunk_start": bool(options.get("random_chunk_start")),
+    }
 
 
 def _checked(options: Any, what: str, signature: Any) -> dict[str, Any]:

@@ -5,18 +5,23 @@ from returnn_core.kit import set_default_behavior_version
 
 
 class BehaviorVersion:
+    _latest_behavior_version = 38
     _minimum = 0
     _chosen: int | None = None
 
     @classmethod
     def get(cls) -> int:
         version = cls.get_if_set()
-        return cls._minimum if version is None else version
+        if version is None:
+            return cls._minimum
+        return version
 
     @classmethod
     def get_if_set(cls) -> int | None:
         version = get_global_config(return_empty_if_none=True).int("behavior_version", None)
-        return cls._chosen if version is None else version
+        if version is None:
+            return cls._chosen
+        return version
 
     @classmethod
     def is_set(cls) -> bool:
@@ -31,7 +36,8 @@ class BehaviorVersion:
         _require(version, cls._minimum)
         cls._chosen = version
         set_default_behavior_version(version)
-        if config := get_global_config(raise_exception=False):
+        config = get_global_config(raise_exception=False)
+        if config is not None:
             config.set("behavior_version", version)  # This is how workers learn of it.
 
     @classmethod

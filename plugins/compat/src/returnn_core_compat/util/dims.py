@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from returnn_core import Dim
+from returnn_core import Dim, UserError
 
 
 def SpatialDim(description: str, dimension: int | None = None, **kwargs: Any) -> Dim:
@@ -27,3 +27,10 @@ class ImplicitSparseDim(MarkedDim):
 
 class ImplicitDynSizeDim(MarkedDim):
     """A dim over which only the lengths of another dim vary."""
+
+
+class ControlFlowContext:
+    """A loop or branch of a TensorFlow graph. Libraries import it for their type hints. With torch there is none."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise UserError("A ControlFlowContext belongs to a TensorFlow graph. Use rf.while_loop or rf.cond.")

@@ -50,11 +50,19 @@ class NumbersDict:
         self.dict: builtins.dict[str, Any] = dict(numbers_dict or {})
         self.value: Any = broadcast_value
 
+    @classmethod
+    def constant_like(cls, const_number: Any, numbers_dict: NumbersDict) -> NumbersDict:
+        """That number wherever `numbers_dict` has one."""
+        broadcast_value = None if numbers_dict.value is None else const_number
+        return cls(numbers_dict=dict.fromkeys(numbers_dict.dict, const_number), broadcast_value=broadcast_value)
+
     def copy(self) -> NumbersDict:
         return NumbersDict(self)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self.dict.get(key, default if self.value is None else self.value)
+        if self.value is not None:
+            default = self.value
+        return self.dict.get(key, default)
 
     def pop(self, key: str, *default: Any) -> Any:
         return self.dict.pop(key, *default)
@@ -70,7 +78,9 @@ class NumbersDict:
         return self.dict.items()
 
     def values(self) -> list[Any]:
-        return [*self.dict.values(), *([] if self.value is None else [self.value])]
+        if self.value is None:
+            return list(self.dict.values())
+        return [*self.dict.values(), self.value]
 
     def has_values(self) -> bool:
         return bool(self.values())
@@ -94,7 +104,9 @@ class NumbersDict:
         return _extreme(items, builtins.min)
 
     def __getitem__(self, key: str) -> Any:
-        return self.dict[key] if self.value is None else self.get(key)
+        if self.value is None:
+            return self.dict[key]
+        return self.get(key)
 
     def __setitem__(self, key: str, number: Any) -> None:
         self.dict[key] = number

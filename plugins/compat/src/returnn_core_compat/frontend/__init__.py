@@ -1,0 +1,1 @@
+"""The private helpers and backend classes of `returnn.frontend`, over the public `rf`."""

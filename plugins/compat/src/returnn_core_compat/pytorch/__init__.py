@@ -1,0 +1,1 @@
+"""The helpers of `returnn.torch` that scripts and batching functions use."""
