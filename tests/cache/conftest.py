@@ -7,6 +7,7 @@ from returnn_core_cache import FileCache
 def own_default_directory(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.delenv("RETURNN_FILE_CACHE_OPTS", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.downloads += 1
+        self.server.last_request = self.path, self.headers
         fault = self.server.faults.pop(0) if self.server.faults else None
         if fault == "busy":
             self.send_error(503)
@@ -143,3 +144,21 @@ def test_files_on_s3_and_the_web_are_distributed_like_local_ones(options, s3, we
 
     with global_config_ctx(Config({"file_cache_opts": {**options, "storage_options": {"s3": s3}}})):
         assert tags(remote) == tags(local)
+
+
+def test_a_signed_url_is_sent_as_it_is(new_cache, web):
+    new_cache().get_file(f"{web.base}/a%20b.bin?sig=a%2Fb%7E%3A")
+    assert web.last_request[0] == "/a%20b.bin?sig=a%2Fb%7E%3A"
+    new_cache().get_file(f"{web.base}/a b.bin")
+    assert web.last_request[0] == "/a%20b.bin"
+
+
+def test_a_proxy_is_used_and_client_options_add_to_the_defaults(new_cache, web, monkeypatch):
+    """The server is its own proxy, which shows in that it is asked for the whole URL."""
+    for name in ("no_proxy", "NO_PROXY", "HTTP_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", web.base)
+    web.files = {f"{web.base}/c.bin": b"c"}
+    cache = new_cache(storage_options={"http": {"client_kwargs": {"headers": {"X-Own": "1"}}}})
+    assert Path(cache.get_file(f"{web.base}/c.bin")).read_bytes() == b"c"
+    assert (web.last_request[1]["X-Own"], web.last_request[1]["Accept-Encoding"]) == ("1", "identity")

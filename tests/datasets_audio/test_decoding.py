@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from datasets_audio.helpers import RAW, audio_archive, encoded, noise, ogg_pages, read_all, with_granule
 from returnn_core import BadSequenceError
-from returnn_core_datasets_audio.decoding import decode, decode_vorbis
+from returnn_core_datasets_audio.decoding import decode, decode_flac, decode_vorbis
 from returnn_core_datasets_audio.ogg import check_pages
 from support import recordings
 
 VORBIS = encoded(noise(40000))
+FLAC = encoded(noise(10000), container="FLAC")
 PAGES = ogg_pages(VORBIS)
 
 
@@ -34,6 +35,28 @@ def test_the_fast_vorbis_decoder_equals_soundfile(frames, channels, rate, gain):
     decoded, decoded_rate = decode_vorbis(content, check_pages(content))
     assert decoded_rate == rate
     np.testing.assert_allclose(decoded, by_soundfile(content), atol=2e-6, rtol=0)
+
+
+@given(
+    frames=st.integers(1, 600) | st.integers(1, 20000),
+    channels=st.sampled_from([1, 2, 6]),
+    subtype=st.sampled_from(["PCM_S8", "PCM_16", "PCM_24"]),
+    tone=st.sampled_from([0, 0.5]),
+    hiss=st.sampled_from([0, 0.001, 1]),
+)
+def test_the_fast_flac_decoder_equals_soundfile(frames, channels, subtype, tone, hiss):
+    samples = (noise(frames, channels).T * hiss + tone * np.sin(np.arange(frames) / 9)).T
+    content = encoded(samples, 22050, "FLAC", subtype)
+    decoded, rate = decode_flac(content)
+    assert rate == 22050
+    np.testing.assert_array_equal(decoded, by_soundfile(content))
+
+
+@given(st.integers(200, len(FLAC) - 1), st.integers(1, 255))
+def test_any_cut_or_altered_byte_in_the_frames_of_flac_is_refused(position, mask):
+    for content in (FLAC[:position], FLAC[:position] + bytes([FLAC[position] ^ mask]) + FLAC[position + 1 :]):
+        with pytest.raises(BadSequenceError):
+            decode(content)
 
 
 def test_surround_sound_equals_soundfile():

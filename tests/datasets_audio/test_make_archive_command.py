@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from datasets_audio.helpers import RAW, encoded, noise, read_all, texts
 from returnn_core import UserError
+from returnn_core_datasets_audio import Transcript, read_transcripts
 from returnn_core_datasets_audio.commands.make_archive import main
-from returnn_core_datasets_audio.commands.tables import split_rows
+from returnn_core_datasets_audio.transcripts.tables import split_rows
 from support import cli_error, run_cli
 
 TEXTS = {"a": 'café, "two"', "sub/b": "=1+1"}
@@ -127,3 +128,38 @@ def test_ambiguous_and_damaged_audio_files():
     with pytest.raises(UserError, match=r"audio/a\.ogg: the Ogg stream is cut short"):
         make("b,x\na.ogg,x\n")
     assert not list(Path().glob("out*"))
+
+
+def test_quotations_over_rows_with_spaces_in_their_names():
+    for name in ("take 1", "take 2"):
+        Path(f"audio/{name}.wav").write_bytes(Path("audio/a.wav").read_bytes())
+    with pytest.raises(UserError, match="line 2: a quoted cell runs on"):
+        make('file, text\ntake 1, "Come in\ntake 2, and sit"\n')
+    with pytest.raises(UserError, match="line 3: a quotation mark opens a cell"):
+        make('file,text\ntake 1,Come\ntake 2,"in" and sit\n')
+    table = 'file\ttext\ntake 1.wav\t"Come in\ntake 2.wav\tand sit"\na\t"Yes"\n'
+    assert texts(make(table)) == {"take 1": '"Come in', "take 2": 'and sit"', "a": '"Yes"'}
+
+
+def test_unknown_headings_give_one_message():
+    table = "key,seconds,clip,words\na,1,a.wav,x\nb,1,b.flac,y\n"
+    with pytest.raises(UserError, match=r"^t\.csv, line 1: .*'clip', 'words'.*--file-column and --text-column.*$"):
+        make(table)
+    assert texts(make(table.replace("clip,words", "wav,wrd"))) == {"a": "x", "sub/b": "y"}
+
+
+def test_the_reader_of_tables_names_options_instead_of_flags():
+    Path("t.csv").write_text("Datei;Satz\nb.flac;zwei\n")
+    assert read_transcripts("t.csv", "audio", file_column="Datei", text_column=2) == [
+        Transcript("sub/b", "zwei", "sub/b.flac")
+    ]
+    with pytest.raises(UserError, match="name them with file_column and text_column"):
+        read_transcripts("t.csv", "audio")
+
+
+@pytest.mark.parametrize(("form", "peak", "error"), [("flac", 8000, 1e-4), ("wav", 1.2, 1e-4), ("ogg", 8000, 0.1)])
+def test_floats_beyond_one_keep_their_shape(caplog, form, peak, error):
+    Path("audio/a.wav").write_bytes(encoded(2 * peak * tone(8000), 8000, "WAV", "FLOAT"))
+    data = read_all(make("a,x\n", "--format", form), RAW)["a"]["data"]
+    np.testing.assert_allclose(data[:, 0], 2 * tone(8000), atol=error)
+    assert "scaled to a peak of 1: 'a'" in caplog.text

@@ -25,7 +25,7 @@ def content_of(store, name):
     members=st.dictionaries(st.text("ab/é語 .", min_size=1, max_size=8), MEMBERS, max_size=5),
     zip64_from=st.sampled_from([0, 100, 400, zipfile.ZIP64_LIMIT]),
     prefix=st.binary(max_size=20),
-    comment=st.binary(max_size=20),
+    comment=st.binary(max_size=20).filter(lambda comment: b"PK\5\6" not in comment),  # zipfile fails on these.
     block_bytes=st.sampled_from([7, 1 << 20]),
     keep_open=st.booleans(),
 )

@@ -166,3 +166,10 @@ def test_a_segment_file_need_not_match_the_first_entry(tmp_path):
 
     with open_dataset(distribute([tmp_path / "a.zip", tmp_path / "b.zip"], archives)) as dataset:
         assert tags(dataset.epoch(1)) == ["b"]
+
+
+def test_the_whole_corpus_is_known_if_an_epoch_has_all_files(files):
+    with open_dataset(distribute(files)) as dataset:
+        assert list(dataset.whole_corpus().tags) == tags(dataset.epoch(1))
+    with open_dataset(distribute(files, partition_epoch=2)) as dataset:
+        assert dataset.whole_corpus() is None

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import h5py
@@ -153,3 +154,30 @@ def test_a_chunk_address_beyond_the_file_is_damage(tmp_path):
     path.write_bytes(path.read_bytes().replace(address.to_bytes(8, "little"), (1 << 40).to_bytes(8, "little")))
     with pytest.raises(UserError, match=r"of 'c' \(its address lies beyond"):
         values(path)
+
+
+@pytest.mark.parametrize("change", ["overwritten", "grown", "edited"])
+@pytest.mark.parametrize(("dtype", "width"), [("<f4", 2), ("<f4", 1100), (">f4", 1100)], ids=["kept", "direct", "h5py"])
+def test_a_file_that_changes_while_open_is_an_error_and_opens_anew(tmp_path, dtype, width, change):
+    frames = np.arange(5 * width).reshape(5, width).astype(dtype)
+    path = make_file(tmp_path / "a.hdf", {"inputs": frames})
+    os.utime(path, (1, 1))  # The clock may not tick between two writes.
+    new = {"inputs": frames[::-1]}
+    if change != "edited":
+        new["seqLengths"] = [[3, 0], [1, 0], [1, 0]]
+    if change == "grown":
+        new["padding"] = np.zeros(9999)
+    other = make_file(tmp_path / "b.hdf", new)
+    with open_files(path, skip_bad_seqs=9) as dataset:
+        assert len(list(dataset.epoch(1))) == 3
+        shutil.copyfile(other, path)
+        with pytest.raises(UserError, match=r"a\.hdf has changed"):
+            list(dataset.epoch(2))
+        assert values(path) == values(other)
+
+
+@pytest.mark.parametrize("name", ["seqTags", "labels"])
+def test_an_array_that_claims_a_huge_size_is_refused_from_its_shape(tmp_path, name):
+    path = make_file(tmp_path / "a.hdf", {name: {"shape": (2**40,), "dtype": "S8", "chunks": (9,)}})
+    with pytest.raises(UserError, match=rf"a\.hdf: '{name}' has the shape .* more than the limit"):
+        open_files(path)

@@ -160,3 +160,18 @@ def test_small_and_large_batches_are_padded_with_zeros(tmp_path, longest):
             assert padded.sum(axis=(1, 2)).tolist() == [40 * n for n in lengths]
             padded.fill(7)
             del padded
+
+
+@pytest.mark.parametrize("last", [0, 255, 256, -1, 2**31 - 1])
+def test_class_indices_keep_their_value_and_dtype_whatever_the_dim(tmp_path, last):
+    tokens = np.array([1, 2, 3, 4, last], "int32")
+    source = HDFDataset(make_file(tmp_path / "a.hdf", {"inputs": tokens}, attrs={"inputPattSize": 256}))
+    padded = source.read_padded(np.array([0, 2]), ["data"], EPOCH).data["data"]
+    np.testing.assert_array_equal(padded, np.array([[1, 2, 0], [3, 4, last]], "int32"), strict=True)
+    np.testing.assert_array_equal(source.read(np.array([2]), EPOCH)[0].data["data"], tokens[2:], strict=True)
+
+
+def test_tags_of_several_files_are_joined(tmp_path):
+    names = [["a", "é\n", ""], ["d", "e", "f"]]
+    paths = [make_file(tmp_path / tags[0], {"seqTags": [tag.encode() for tag in tags]}) for tags in names]
+    assert list(HDFDataset(paths).tags()) == names[0] + names[1]

@@ -1,5 +1,7 @@
 import random
+from collections import Counter
 
+import numpy as np
 import pytest
 
 from datasets_meta.helpers import (
@@ -10,6 +12,7 @@ from datasets_meta.helpers import (
     of_kind,
     opaque,
     post,
+    seqs_of,
     table,
     tags_of,
     unchanged,
@@ -111,6 +114,9 @@ def test_partitioning_a_pool_that_changes_is_warned_of(caplog):
         (combined(members(a=2), seq_ordering="interleaved"), "also has the orderings"),
         (combined(members(a=2), sampling_sizes=1, partition_epoch=2), "'partition_epoch'"),
         (combined(members(a=2, b=2), sampling_sizes={"a": 1}), "'b' of sampling_sizes"),
+        (combined(members(a=2, b=2), weights={"a": 1, "b": -1}), "'b' of weights is -1"),
+        (combined(members(a=2), weights={"a": 0}), "All weights are 0"),
+        (combined(members(a=2), weights={"a": 1}, sampling_sizes=1), "Remove one of them"),
         (combined(members("stream", a=2), seq_ordering="random"), "size of 'CombinedDataset.a' is unknown"),
         (combined(members("stream", a=2), seq_ordering="random_dataset"), "estimated_num_seqs"),
         (combined(members("stream size", a=2), seq_ordering="sorted"), "no lengths to sort by"),
@@ -121,3 +127,29 @@ def test_partitioning_a_pool_that_changes_is_warned_of(caplog):
 def test_mistakes_are_named(spec, message):
     with pytest.raises(UserError, match=message):
         tags_of(spec)
+
+
+@pytest.mark.parametrize(("size", "shards"), [(24, 4), (25, 4), (2, 3)])
+def test_sampling_starves_no_shard(size, shards):
+    seen = Counter()
+    for shard in range(shards):
+        with open_dataset(combined(members(a=size), sampling_sizes=3, _num_shards=shards, _shard_index=shard)) as own:
+            seen.update(seq.tag for number in range(1, size + 1) for seq in own.epoch(number))
+    assert seen == dict.fromkeys(names(size, "a"), 3)
+
+
+def test_weights_set_each_members_share_of_an_epoch_and_walk_through_it():
+    spec = combined(members(a=10, b=2, c=8), weights={"a": 0.2, "b": 0.29, "c": 0.01}, seq_ordering="interleave")
+    epochs = [checked_tags(spec, number) for number in range(1, 6)]
+    assert Counter(owners(epochs[0])) == {"a": 8, "b": 11}
+    seen = Counter(tag for tags in epochs for tag in tags)
+    assert seen == dict.fromkeys(names(10, "a"), 4) | {"b0": 29, "b1": 29, "c0": 1, "c1": 1}
+
+
+def test_each_repeat_of_a_sampled_sequence_gets_its_own_draws():
+    def map_seq(seq, *, rng, **_):
+        seq["text"].raw_tensor = np.array(str(rng.rand()))
+        return seq
+
+    seqs = seqs_of(combined({"a": post(table(2), map_seq=map_seq)}, sampling_sizes=6))
+    assert len({str(seq.data["text"]) for seq in seqs}) == 6

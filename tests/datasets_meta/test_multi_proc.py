@@ -17,6 +17,7 @@ from datasets_meta.helpers import (
     unchanged,
 )
 from returnn_core import UserError, open_dataset
+from returnn_core.kit import Batching, iter_batches
 
 
 def test_it_keeps_everything_that_its_dataset_can_do():
@@ -81,3 +82,9 @@ def test_workers_that_disagree_on_the_order_are_caught():
 def test_mistakes_are_refused_on_opening(spec, message):
     with pytest.raises(UserError, match=message):
         open_dataset(spec)
+
+
+def test_progress_is_that_of_each_worker_as_recorded_from_returnn():
+    with open_dataset(multi_proc(table(6))) as dataset:
+        batches = iter_batches(dataset.epoch(1), Batching(max_seqs=1))
+        assert [batch.complete_frac for batch in batches] == [1 / 3, 1 / 3, 2 / 3, 2 / 3, 1, 1]

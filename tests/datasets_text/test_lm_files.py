@@ -117,18 +117,19 @@ def test_text_that_starts_with_a_bracket_is_not_xml(write):
     assert texts(lm(write("c.txt", "<s> a </s>\n"))) == [("line-0", "<s> a </s>")]
 
 
-def test_parts_of_bliss_that_are_not_read_get_a_warning(write, caplog):
-    path = write(
-        "c.xml", "<corpus><include file='b.xml'/>\n<segment><orth>a <optional>b</optional></orth></segment></corpus>"
-    )
-    assert texts(lm(path)) == [("line-0", "a b")]
-    assert "line 1: <include> is not followed" in caplog.text
+def test_included_files_are_read_in_their_place(write):
+    write("b.xml.gz", "<corpus><segment><orth>c</orth></segment></corpus>")
+    segment = "<segment><orth>a <optional>b</optional></orth></segment>"
+    path = write("c.xml", f"<corpus>{segment}<include file='b.xml.gz'/>{segment}</corpus>")
+    assert [text for _, text in texts(lm(path))] == ["a b", "c", "a b"]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("c.xml", "\n<corpus>\n<segment><orth>a", "line 3: no element found"),
+        ("c.xml", "<corpus><include file='c.xml'/></corpus>", "Does the file include itself"),
+        ("c.xml", "<corpus>\n<include file='gone.xml'/></corpus>", "line 2: The file .*gone.xml does not exist"),
         ("c.xml", "<lexicon/>", "the root element is <lexicon>"),
         ("c.xml", "<!DOCTYPE corpus [<!ENTITY big 'text'>]><corpus/>", "the entity 'big' is not supported"),
         ("c.xml", "<corpus>" + "<subcorpus>" * 1000, "nested more than 100 deep"),

@@ -69,7 +69,7 @@ def test_forms_of_the_symbol_file(write, option, name, content):
         ("[END] 0\n", UNKNOWN, r"neither 'a' nor the unknown_symbol '\?'"),
         ("[END] 0\n", {"add_delayed_seq_data": True}, r"start_symbol is '\[START\]'"),
         ("[END] 0\n", {"orth_vocab": BYTES}, "exactly one of"),
-        ("[END] 0\n", {"phone_info": {"lexicon_file": "x"}}, "'phone_info' .* not supported"),
+        ("[END] 0\n", {"parse_orth_opts": {"word_based": True}}, "'parse_orth_opts' .* not supported"),
         ("[END] 0\n", {"parse_orth_opts": {"remove_chars": ""}}, "'parse_orth_opts' .* not supported"),
         ("[END] 0\n", {"word_base": True}, "Did you mean 'word_based'"),
     ],
@@ -153,3 +153,10 @@ def test_sampling_depends_on_epoch_and_sequence_alone(write):
         assert labels(backward.epoch(2).numbered(threads=3)) == second != first
         assert labels(forward.epoch(2).numbered(start=39)) == {"line-39": second["line-39"]}
         assert len(set(first.values())) > 10
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(128, "int8"), (129, "int32")])
+def test_the_signed_dtype_is_never_uint8(write, count, dtype):
+    vocabulary = {"labels": [str(number) for number in range(count)], "unknown_label": None}
+    with open_dataset(lm(write("c.txt", "1\n"), orth_vocab=vocabulary, dtype="signed")) as dataset:
+        assert [seq.data["data"].dtype for seq in dataset.epoch(1)] == [dtype]

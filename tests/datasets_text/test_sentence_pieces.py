@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from returnn_core import UserError, Vocabulary
+from datasets_text.helpers import lm
+from returnn_core import UserError, Vocabulary, open_dataset
 from returnn_core_datasets_text import SentencePieces
 from support import CONFORMANCE_FILES
 
@@ -111,3 +112,13 @@ def test_what_a_model_cannot_do_is_refused():
 def test_the_library_is_imported_only_when_used():
     script = "import sys; from returnn_core_datasets_text import *; print('sentencepiece' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"False"
+
+
+@pytest.mark.parametrize("options", [{}, {"add_bos": True, "reverse": True}, {"add_eos": True}])
+def test_a_dataset_encodes_many_lines_at_once_as_it_would_each(write, options):
+    spec = {"class": "SentencePieces", "model_file": CONFORMANCE_FILES / "spm.model", **options}
+    lines = ["the green river", "", "naïve Ж boats"] * 100
+    with open_dataset(lm(write("c.txt", "\n".join(lines)), orth_vocab=spec, skip_empty_lines=False)) as dataset:
+        seqs = dataset.epoch(1).read(np.arange(len(lines)))
+    vocabulary = Vocabulary.create_vocab(**spec)
+    assert [seq.data["data"].tolist() for seq in seqs] == [vocabulary.encode(line) for line in lines]

@@ -14,21 +14,24 @@ class Utterance(NamedTuple):
     text: str
     audio_file: str
     start: float = 0.0
-    end: float | None = None  # In seconds. None is the end of the recording.
+    duration: float | None = None  # In seconds. None reaches to the end of the recording.
 
 
-class Row(NamedTuple):
+class Line(NamedTuple):
     value: str
     place: str
 
 
 def read_directory(folder: Path) -> list[Utterance]:
     """The utterances in the order of `segments`, or of `wav.scp` if there is no such file."""
-    recordings, texts = read_table(folder / "wav.scp"), read_table(folder / "text")
+    recordings = read_table(folder / "wav.scp")
+    texts = read_table(folder / "text")
     for row in recordings.values():
         if not row.value or row.value.endswith("|"):
             raise UserError(f"{row.place}: expected the path of an audio file. Commands are not run; convert first.")
-    audio_table = folder / ("segments" if (folder / "segments").exists() else "wav.scp")
+    audio_table = folder / "segments"
+    if not audio_table.exists():
+        audio_table = folder / "wav.scp"
     rows = read_table(audio_table)
     for absent, lacking in ((rows.keys() - texts, folder / "text"), (texts.keys() - rows, audio_table)):
         if absent:
@@ -38,19 +41,20 @@ def read_directory(folder: Path) -> list[Utterance]:
     return [Utterance(tag, texts[tag].value, *_segment(row, recordings)) for tag, row in rows.items()]
 
 
-def read_table(path: Path) -> dict[str, Row]:
+def read_table(path: Path) -> dict[str, Line]:
     """Each line is an id, white space, and the rest."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, Line] = {}
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        if match := re.fullmatch(r"([^ \t]+)[ \t]*(.*)", line.strip()):
+        match = re.fullmatch(r"([^ \t]+)[ \t]*(.*)", line.strip())
+        if match:
             place = f"{path}, line {number}"
             if match[1] in rows:
                 raise UserError(f"{place}: {match[1]!r} is already in {rows[match[1]].place}. Remove one.")
-            rows[match[1]] = Row(match[2], place)
+            rows[match[1]] = Line(match[2], place)
     return rows
 
 
-def _segment(row: Row, recordings: dict[str, Row]) -> tuple[str, float, float | None]:
+def _segment(row: Line, recordings: dict[str, Line]) -> tuple[str, float, float | None]:
     try:
         recording, first, last = row.value.split()
         start, end = float(first), float(last)
@@ -60,4 +64,6 @@ def _segment(row: Row, recordings: dict[str, Row]) -> tuple[str, float, float | 
         raise UserError(f"{row.place}: the recording {recording!r} is not in wav.scp. Add it there.")
     if not 0 <= start < math.inf or not (start < end < math.inf or end == -1):
         raise UserError(f"{row.place}: the segment runs from {first} to {last}. Correct the times.")
-    return recordings[recording].value, start, None if end == -1 else end
+    if end == -1:
+        return recordings[recording].value, start, None
+    return recordings[recording].value, start, end - start

@@ -1,16 +1,12 @@
 """A file cache on local disk, shared by processes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from returnn_core.kit import lazy_exports
 
 if TYPE_CHECKING:
     from returnn_core_cache.file_cache import FileCache, get_instance
 
 __all__ = ["FileCache", "get_instance"]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from returnn_core_cache import file_cache
-
-    return getattr(file_cache, name)
+__getattr__ = lazy_exports(__name__, {"FileCache": "file_cache", "get_instance": "file_cache"})

@@ -15,6 +15,9 @@ from returnn_core_cache.settings import Settings, config_options, environment_op
 from returnn_core_cache.store import Entry, Store
 from returnn_core_cache.upkeep import Upkeep
 
+# By whether the copy is whole, and whether a process holds it.
+_STATES = {(True, True): "in use", (True, False): "unused", (False, True): "copying", (False, False): "invalid"}
+
 
 def main(arguments: list[str]) -> int:
     parser = command_parser("cache", "Show or clean the file cache. Files in use always stay.", "status config.py")
@@ -69,7 +72,7 @@ def _describe(entry: Entry, locks: LockFile) -> dict[str, Any]:
         "path": entry.path("data", info["name"]) if info else entry.path(),
         "size": entry.size,
         "last_use": info and last_use,
-        "state": ("in use" if held else "unused") if info else ("copying" if held else "invalid"),
+        "state": _STATES[bool(info), held],
     }
 
 

@@ -82,8 +82,10 @@ class Fetcher:
         copier, next_report = None, progressed + min(_FIRST_REPORT_SECONDS, self._settings.max_wait_seconds)
         can_give_up = source.path is not None or self._settings.strict
         while not locked():
-            now, before, copier = time.monotonic(), copier, entry.copier()
-            progressed = progressed if copier == before else now
+            now = time.monotonic()
+            before, copier = copier, entry.copier()
+            if copier != before:
+                progressed = now
             holder = f"process {copier[0]}" if copier else "another process"
             if now >= next_report:
                 log.info("File cache: waiting for %s, which is working on %s.", holder, source.label)
@@ -105,7 +107,8 @@ class Fetcher:
                 for size in source.copy(target):
                     if stop.is_set():
                         raise StoppedError
-                    if (copied := copied + size) > version.size:
+                    copied += size
+                    if copied > version.size:
                         break
                     progress.update(copied)
             if source.version() != version:
@@ -114,9 +117,11 @@ class Fetcher:
                 raise SourceError(f"it gave {copied} bytes, not {version.size}")
             sha256 = checksum(partial) if self._settings.verify_checksums else None
             entry.publish(partial, source.name, source.label, sha256)
-        except BaseException:
+        except BaseException as error:
             with suppress(OSError):
                 entry.remove()
+                if isinstance(error, OSError) and error.errno == errno.EDQUOT:  # A quota does not show as a full disk.
+                    self._upkeep.evict_bytes(version.size)
             raise
         entry.touch()
         return entry.path("data", source.name)

@@ -42,7 +42,9 @@ class FileCache:
 
     def release_files(self, filenames: FilePath | Iterable[FilePath]) -> None:
         """Undo one `get_file` for each of these local paths."""
-        for path in [filenames] if isinstance(filenames, str | os.PathLike) else filenames:
+        if isinstance(filenames, str | os.PathLike):
+            filenames = [filenames]
+        for path in filenames:
             with suppress(LookupError):  # A source that was handed out in place of a copy.
                 self._fetcher.release(self._held[os.fspath(path)].pop())
 
@@ -92,7 +94,8 @@ class FileCache:
         try:
             yield path
         finally:
-            self.release_files([path] if path else [])
+            if path:
+                self.release_files(path)
 
     def size(self, file: CachedFile) -> int:
         """The bytes of the source, without copying it."""

@@ -8,11 +8,15 @@ import errno
 import fcntl
 import os
 import struct
+import sys
 import threading
 from collections import Counter
 from typing import Self
 
 _FLOCK = struct.Struct("hhqqi4x")  # Type, whence, start, length, pid.
+# Linux's numbers. `fcntl` lacks their names where Python was built with old headers, as by conda-forge.
+_F_OFD_GETLK = 36
+_F_OFD_SETLK = 37
 
 _guard = threading.RLock()
 _open_files: set["LockFile"] = set()
@@ -22,7 +26,7 @@ class LockFile:
     """One holder. Its locks conflict with those of every other one, in this process too."""
 
     def __init__(self, path: str) -> None:
-        if not hasattr(fcntl, "F_OFD_SETLK"):
+        if sys.platform != "linux":
             raise OSError(errno.ENOLCK, "This system has no open-file-description locks")
         self._path = path
         with _guard:
@@ -31,16 +35,16 @@ class LockFile:
 
     def try_lock(self, byte: int, *, shared: bool = False) -> bool:
         try:
-            self._request(fcntl.F_OFD_SETLK, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, byte)
+            self._request(_F_OFD_SETLK, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, byte)
         except (BlockingIOError, PermissionError):
             return False
         return True
 
     def unlock(self, byte: int) -> None:
-        self._request(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)
+        self._request(_F_OFD_SETLK, fcntl.F_UNLCK, byte)
 
     def is_held_elsewhere(self, byte: int) -> bool:
-        return self._request(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK
+        return self._request(_F_OFD_GETLK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK
 
     def is_current(self) -> bool:
         """False if the file was deleted, so that others lock another one, or if a fork has closed it."""
@@ -63,7 +67,12 @@ class LockFile:
         self.close()
 
     def _request(self, command: int, kind: int, byte: int) -> int:
-        answer = fcntl.fcntl(self._descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
+        try:
+            answer = fcntl.fcntl(self._descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                raise OSError(errno.ENOLCK, "This kernel has no open-file-description locks") from None
+            raise
         return int(_FLOCK.unpack(answer)[0])
 
 
@@ -83,7 +92,8 @@ class Pins:
                 for pinned in self._counts:
                     self._file.try_lock(pinned, shared=True)
             try:
-                if locked := self._file.try_lock(byte, shared=True):
+                locked = self._file.try_lock(byte, shared=True)
+                if locked:
                     self._counts[byte] += 1
                 return locked
             finally:

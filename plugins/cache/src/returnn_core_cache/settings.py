@@ -25,9 +25,11 @@ def parse_size(value: Any) -> int | None:
     if value is None:
         return None
     size = 0
-    if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip().upper())):
+    match = isinstance(value, str) and _SIZE.fullmatch(value.strip().upper())
+    if match:
         number, prefix, binary, unit = match.groups()
-        size = int(Decimal(number) * (1000 if unit and not binary else 1024) ** " KMGTP".index(prefix or " "))
+        base = 1000 if unit and not binary else 1024
+        size = int(Decimal(number) * base ** " KMGTP".index(prefix or " "))
     elif _is_number(value) and math.isfinite(value):
         size = int(value)
     if size <= 0:
@@ -37,7 +39,9 @@ def parse_size(value: Any) -> int | None:
 
 def format_size(size: float) -> str:
     power = min(int(math.log10(max(size, 1))) // 3, 5)
-    return f"{size / 1000**power:.1f} {' kMGTP'[power]}B" if power else f"{size:.0f} B"
+    if power:
+        return f"{size / 1000**power:.1f} {' kMGTP'[power]}B"
+    return f"{size:.0f} B"
 
 
 def expand_directory(template: Any) -> str:
@@ -48,8 +52,8 @@ def expand_directory(template: Any) -> str:
 
 
 def _variable(name: str) -> str:
-    if value := os.environ.get(name):
-        return value
+    if os.environ.get(name):
+        return os.environ[name]
     if name == "TMPDIR":
         return os.environ.get("TEMP") or os.environ.get("TMP") or "/var/tmp"
     if name == "USER":

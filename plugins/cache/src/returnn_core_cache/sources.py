@@ -15,6 +15,7 @@ from returnn_core.kit import FilePath, install_hint, require_file
 
 _BLOCK_BYTES = 8 << 20
 _MAX_NAME_BYTES = 255
+_QUOTED_URL = re.compile(r"(?:[\w.~:/?@!$&'()*+,;=-]|%[0-9A-Fa-f]{2})+", re.ASCII)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 # What the various fsspec back ends call the marks of a file's version.
 _VERSION_FIELDS = ("etag", "last-modified", "lastmodified", "last_modified", "mtime", "generation", "content-md5")
@@ -50,7 +51,9 @@ def source_of(filename: FilePath, storage_options: Mapping[str, Mapping[str, Any
     name = os.fspath(filename) if isinstance(filename, str | os.PathLike) else None
     if not isinstance(name, str) or not name:
         raise UserError(f"Cannot cache {filename!r}. Give CachedFile one path or URL.")
-    return _Url(name, storage_options) if re.match(r"[\w+.:-]+://", name) else _Path(name)
+    if re.match(r"[\w+.:-]+://", name):
+        return _Url(name, storage_options)
+    return _Path(name)
 
 
 class _Path(Source):
@@ -106,9 +109,15 @@ class _Url(Source):
         self._is_http = self._protocol in ("http", "https")
         self._options = dict(storage_options.get(self._protocol, {}))
         self.identity = f"{url} {self._options.get('endpoint_url', '')}"
-        self.label = re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", url)[0] if self._is_http else url)
-        name = (unquote(self.label) if self._is_http else self.label).rpartition("/")[2].replace("\0", "")
-        self.name = "file" if name in ("", ".", "..") else os.fsencode(name)[-_MAX_NAME_BYTES:].decode(errors="ignore")
+        self.label = re.sub(r"(?<=://)[^/]*@", "", url)
+        path = self.label
+        if self._is_http:
+            self.label = re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", url)[0])
+            path = unquote(self.label)
+        name = path.rpartition("/")[2].replace("\0", "")
+        self.name = os.fsencode(name)[-_MAX_NAME_BYTES:].decode(errors="ignore")
+        if self.name in ("", ".", ".."):
+            self.name = "file"
 
     def version(self) -> Version:
         system, path = self._connect()
@@ -139,10 +148,11 @@ class _Url(Source):
         import fsspec
 
         try:
-            options = {**_http_defaults(), **self._options} if self._is_http else self._options
+            options = _http_options(self._url, self._options) if self._is_http else self._options
             system, path = fsspec.core.url_to_fs(self._url, **options)
         except ImportError as error:
-            if extra := _EXTRAS.get(self._protocol):
+            extra = _EXTRAS.get(self._protocol)
+            if extra:
                 raise UserError(f"Reading {self.label} needs {install_hint('cache', extra)}") from None
             raise UserError(f"Reading {self.label} needs another fsspec back end: {error}") from None
         except (TypeError, ValueError) as error:
@@ -160,9 +170,15 @@ class _Url(Source):
             raise SourceError(re.sub(r"\?[^\s'\"]+|(?<=://)[^/\s]*@", "", reason)) from None
 
 
-def _http_defaults() -> dict[str, Any]:
+def _http_options(url: str, given: Mapping[str, Any]) -> dict[str, Any]:
     from aiohttp import ClientTimeout
 
-    # aiohttp's own limit is five minutes for the whole download, however well it is going.
-    timeout = ClientTimeout(total=None, sock_connect=30, sock_read=60)
-    return {"client_kwargs": {"timeout": timeout, "headers": {"Accept-Encoding": "identity"}}}
+    client = {
+        # aiohttp's own limit is five minutes for the whole download, however well it is going.
+        "timeout": ClientTimeout(total=None, sock_connect=30, sock_read=60),
+        "trust_env": True,  # For http_proxy and its kin.
+        **given.get("client_kwargs", {}),
+    }
+    client["headers"] = {"Accept-Encoding": "identity", **client.get("headers", {})}
+    # Quoting a quoted URL anew would break a signature over its text.
+    return {"encoded": bool(_QUOTED_URL.fullmatch(url)), **given, "client_kwargs": client}

@@ -40,7 +40,10 @@ def _is_folder(path: str) -> bool:
 def _remove(path: str) -> None:
     """Links are removed, never followed."""
     with suppress(FileNotFoundError):
-        shutil.rmtree(path) if _is_folder(path) else os.unlink(path)
+        if _is_folder(path):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
 
 
 def checksum(path: str) -> str:
@@ -151,7 +154,8 @@ class Store:
         return LockFile(self.lock_path)
 
     def entry(self, identity: str, version: str, size: int) -> Entry:
-        return Entry(self.root, f"{_digest(identity, 16)}-{_digest(version, 8)}-{size}")
+        # Machines that share the directory get entries of their own, as neither trusts the other's unsynced copy.
+        return Entry(self.root, f"{_digest(identity, 16)}-{_digest(version + _boot_id(), 8)}-{size}")
 
     def entries(self, identity: str | None = None) -> list[Entry]:
         """All entries, or the versions of one source. Whatever else lies in the folder is not ours."""

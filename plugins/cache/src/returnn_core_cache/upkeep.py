@@ -43,7 +43,8 @@ class Upkeep:
         due = force or self._store.seconds_since_scan() >= _SCAN_SECONDS
         result = CleanupResult(abort_reason="the limits hold, and the last scan is recent")
         if due or self._excess(entries or ()) > 0 or self.free() < self._wanted_free(need):
-            entries = self._store.entries() if entries is None else entries
+            if entries is None:
+                entries = self._store.entries()
             result = self._scan(entries, need)
         # With thousands of files, not every request can pay for a scan.
         self._rest_until = time.monotonic() + len(entries or ()) // 100 / 10
@@ -66,6 +67,15 @@ class Upkeep:
                 self._evict(entry, locks, result)
         return result
 
+    def evict_bytes(self, size: int) -> None:
+        """Remove so many bytes of unused files, the least recently used first, whatever the disk has free."""
+        result = CleanupResult()
+        with self._store.open_locks() as locks:
+            for entry in sorted(self._store.entries(), key=Entry.last_use):
+                if result.freed >= size:
+                    break
+                self._evict(entry, locks, result)
+
     def free(self) -> int:
         return shutil.disk_usage(self._store.root).free
 
@@ -74,7 +84,9 @@ class Upkeep:
         return max(self._settings.cleanup_disk_usage_wanted_multiplier * need, share)
 
     def _excess(self, entries: Iterable[Entry]) -> int:
-        return sum(entry.size for entry in entries) - self._settings.max_size if self._settings.max_size else 0
+        if self._settings.max_size:
+            return sum(entry.size for entry in entries) - self._settings.max_size
+        return 0
 
     def _require_room(self, claimed: Entry, *, evicting: bool) -> None:
         """With `evicting`, unused files count as room. A file that cannot fit must not empty the cache in vain."""

@@ -1,19 +1,49 @@
-"""OggZipDataset, audio features and a writer of archives."""
+"""OggZipDataset, audio features, a writer of archives, and the base for datasets of other corpus formats."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from returnn_core.kit import lazy_exports
 
 if TYPE_CHECKING:
+    from returnn_core_datasets_audio.clips import Clip
     from returnn_core_datasets_audio.dataset import OggZipDataset
     from returnn_core_datasets_audio.features import AudioFeatures
+    from returnn_core_datasets_audio.paths import expand_paths
+    from returnn_core_datasets_audio.resampling import resample
+    from returnn_core_datasets_audio.source import RecordingSource, Row
+    from returnn_core_datasets_audio.transcripts.folder import AUDIO_ENDINGS, find_audio_files
+    from returnn_core_datasets_audio.transcripts.reading import Transcript, read_transcripts
     from returnn_core_datasets_audio.writer import OggZipWriter
 
-__all__ = ["AudioFeatures", "OggZipDataset", "OggZipWriter"]
+__all__ = [
+    "AUDIO_ENDINGS",
+    "AudioFeatures",
+    "Clip",
+    "OggZipDataset",
+    "OggZipWriter",
+    "RecordingSource",
+    "Row",
+    "Transcript",
+    "expand_paths",
+    "find_audio_files",
+    "read_transcripts",
+    "resample",
+]
 
-_MODULES = {"AudioFeatures": "features", "OggZipDataset": "dataset", "OggZipWriter": "writer"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "AUDIO_ENDINGS": "transcripts.folder",
+        "AudioFeatures": "features",
+        "Clip": "clips",
+        "OggZipDataset": "dataset",
+        "OggZipWriter": "writer",
+        "RecordingSource": "source",
+        "Row": "source",
+        "Transcript": "transcripts.reading",
+        "expand_paths": "paths",
+        "find_audio_files": "transcripts.folder",
+        "read_transcripts": "transcripts.reading",
+        "resample": "resampling",
+    },
+)

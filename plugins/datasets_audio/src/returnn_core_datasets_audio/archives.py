@@ -9,6 +9,7 @@ import attrs
 from returnn_core import BadSequenceError, UserError
 from returnn_core.kit import cf, examples, read_bytes, suggest, try_each
 from returnn_core_datasets_audio.index import MAX_INDEX_BYTES, Index, read_index
+from returnn_core_datasets_audio.paths import expand_paths
 from returnn_core_datasets_audio.stores import BLOCK_BYTES, FolderStore, ZipStore
 
 _MAX_OPEN_ARCHIVES = 32  # Any further ones are opened for each read.
@@ -31,16 +32,16 @@ class Location:
 
 
 def locate(path: Any, content_name: str | Sequence[str | None] | None, resolve_symlink: bool) -> list[Location]:
-    paths = list(path) if isinstance(path, list | tuple) else [path]
-    if not paths or not all(isinstance(item, str | os.PathLike) for item in paths):
-        raise UserError(f"path is {path!r:.200}. Give a zip file, a list of them, or a directory.")
-    paths = [os.fspath(item) for item in paths]
+    paths = expand_paths(path)
     if not isinstance(content_name, str | list | tuple | None):
         raise UserError(f"content_name is {content_name!r}. Give a name, or a list with one for each path.")
-    names = [content_name] * len(paths) if isinstance(content_name, str | None) else list(content_name)
-    if len(names) == sum(not item.endswith(_SEPARATE_INDEX) for item in paths):
-        remaining = iter(names)
-        names = [None if item.endswith(_SEPARATE_INDEX) else next(remaining) for item in paths]
+    if isinstance(content_name, str | None):
+        content_name = [content_name] * len(paths)
+    names = list(content_name)
+    index_places = [place for place, item in enumerate(paths) if item.endswith(_SEPARATE_INDEX)]
+    if len(names) + len(index_places) == len(paths):  # The names may be for the archives alone.
+        for place in index_places:
+            names.insert(place, None)
     if len(names) != len(paths):
         raise UserError(f"content_name has {len(names)} names for {len(paths)} paths. Give one for each.")
     return [Location(item, _name_of(item, resolve_symlink), name) for item, name in zip(paths, names, strict=True)]
@@ -49,24 +50,32 @@ def locate(path: Any, content_name: str | Sequence[str | None] | None, resolve_s
 def archive_name(path: str) -> str:
     """NAME for `NAME.zip` or `NAME.txt.gz`."""
     base = os.path.basename(path)
-    return base.removesuffix(_SEPARATE_INDEX) if base.endswith(_SEPARATE_INDEX) else os.path.splitext(base)[0]
+    if base.endswith(_SEPARATE_INDEX):
+        return base.removesuffix(_SEPARATE_INDEX)
+    return os.path.splitext(base)[0]
 
 
 def _name_of(path: str, resolve_symlink: bool) -> str:
     full = os.path.realpath(path) if resolve_symlink else os.path.abspath(path)
-    return os.path.basename(full) if os.path.isdir(full) else archive_name(full)
+    if os.path.isdir(full):
+        return os.path.basename(full)
+    return archive_name(full)
 
 
 def open_archives(locations: Sequence[Location], use_cache_manager: bool) -> list[Archive]:
     places = [location for location in locations if not location.path.endswith(_SEPARATE_INDEX)]
     indexes = _pair_indexes([location for location in locations if location.path.endswith(_SEPARATE_INDEX)], places)
 
+    local_path = cf if use_cache_manager else os.fspath
+
     def open_one(number: int) -> Archive:
         place = places[number]
-        separate = cf(indexes[place]) if use_cache_manager and place in indexes else indexes.get(place)
+        separate = None
+        if place in indexes:
+            separate = local_path(indexes[place])
         if os.path.isdir(place.path):
             return _open_folder(place, separate)
-        store = ZipStore(cf(place.path) if use_cache_manager else place.path, number < _MAX_OPEN_ARCHIVES)
+        store = ZipStore(local_path(place.path), keep_open=number < _MAX_OPEN_ARCHIVES)
         return _open_zip(place, store, separate)
 
     return try_each(open_one, range(len(places)), "archives are bad")
@@ -93,7 +102,8 @@ def _open_folder(place: Location, separate_index: str | None) -> Archive:
     folder = os.path.abspath(place.path)
     if place.file_name != os.path.basename(folder):
         folder = os.path.realpath(folder)
-    parent, name = os.path.dirname(folder), place.content_name or place.file_name
+    parent = os.path.dirname(folder)
+    name = place.content_name or place.file_name
     index = _read_index_file(separate_index or os.path.join(parent, f"{name}.txt"))
     return Archive(place.path, FolderStore(parent), index, name)
 
@@ -101,11 +111,14 @@ def _open_folder(place: Location, separate_index: str | None) -> Archive:
 def _open_zip(place: Location, store: ZipStore, separate_index: str | None) -> Archive:
     name = place.content_name or place.file_name
     inner_names = [file.removesuffix(".txt") for file in store.outer_text_files()]
-    renamed_from = inner_names[0] if len(inner_names) == 1 and not place.content_name else None
+    renamed_from = None
+    if len(inner_names) == 1 and not place.content_name:
+        renamed_from = inner_names[0]
     if separate_index:
         index = _read_index_file(separate_index)
-        was_renamed = renamed_from and f"{name}/{index.files[0]}" not in store
-        return Archive(place.path, store, index, inner_names[0] if was_renamed else name)
+        if renamed_from and f"{name}/{index.files[0]}" not in store:
+            name = renamed_from
+        return Archive(place.path, store, index, name)
     name = renamed_from or name
     if not inner_names and f"{name}.txt" not in store:
         raise UserError(f"{place.path} has no index. Pack {name}.txt into it, outside any folder.")

@@ -54,7 +54,8 @@ class RandomPermute:
         for name, effect in (("zoom", self._zoom), ("stretch", _stretch), ("pitch", _shift_pitch)):
             if random_state.uniform(0, 1) < self._options[f"rnd_{name}_switch"]:
                 amount = self._draw(name, random_state)
-                audio = effect(audio, rate, amount) if len(audio) else audio
+                if len(audio):
+                    audio = effect(audio, rate, amount)
         return audio
 
     def _draw(self, name: str, random_state: np.random.RandomState) -> float:

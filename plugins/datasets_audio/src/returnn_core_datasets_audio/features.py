@@ -1,16 +1,19 @@
-"""The way from samples to features: the `audio` option of OggZipDataset."""
+"""The way from samples to features: the `audio` option of all datasets of recordings."""
 
 import functools
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from returnn_core import BadSequenceError, UserError
 from returnn_core.kit import Array, check_options, log, stage, suggest
+from returnn_core_datasets_audio import resampling
 from returnn_core_datasets_audio.augmentation import RandomPermute
 from returnn_core_datasets_audio.decoding import decode
+from returnn_core_datasets_audio.effects import open_effects
 from returnn_core_datasets_audio.frames import DELTA_WINDOW, Normalization, append_deltas, stack_frames
 from returnn_core_datasets_audio.spectra import NEED_FLOAT64, SPECTRAL_FEATURES, Framing
 
@@ -40,23 +43,48 @@ class AudioFeatures:
         peak_normalization: bool = True,
         preemphasis: float | None = None,
         join_frames: int | None = None,
+        *,
+        resample: bool = False,
+        mix_down: bool = False,
+        speed: float | Sequence[float] | None = None,
+        reverb: Mapping[str, Any] | None = None,
+        noise: Mapping[str, Any] | None = None,
     ) -> None:
-        self.features, self.feature_options = features, dict(feature_options or {})
-        self.window_len, self.step_len = _seconds("window_len", window_len), _seconds("step_len", step_len)
-        self.num_feature_filters = _count("num_feature_filters", num_feature_filters) or (1 if self._is_raw else 40)
+        self.features = features
+        self.feature_options = dict(feature_options or {})
+        self.window_len = _seconds("window_len", window_len)
+        self.step_len = _seconds("step_len", step_len)
+        usual_dim = 1 if self._is_raw else 40
+        self.num_feature_filters = _count("num_feature_filters", num_feature_filters) or usual_dim
         self.with_delta = _count("with_delta", with_delta, most=DELTA_WINDOW - 1) or 0
-        self.sample_rate, self.num_channels = _count("sample_rate", sample_rate), _count("num_channels", num_channels)
+        self.sample_rate = _count("sample_rate", sample_rate)
+        self.num_channels = _count("num_channels", num_channels)
         self.join_frames = _count("join_frames", join_frames)
-        self.peak_normalization, self.preemphasis = peak_normalization, preemphasis
-        self.pre_process, self.post_process, self.random_state = pre_process, post_process, random_state
+        self.resample = resample
+        self.mix_down = mix_down
+        self.peak_normalization = peak_normalization
+        self.preemphasis = preemphasis
+        self.pre_process = pre_process
+        self.post_process = post_process
+        self.random_state = random_state
         self._check_features()
+        self._check_conversion()
         self._check_steps(raw_ogg_opts)
         self._permute = RandomPermute(random_permute) if random_permute else None
         self._normalize = Normalization(norm_mean, norm_std_dev, self.num_feature_filters * (self.with_delta + 1))
-        self.is_random = bool(self._permute or pre_process or callable(features))
-        self.sample_dtype = "float64" if self.is_random or features in NEED_FLOAT64 else "float32"
+        with ExitStack() as resources:
+            self._effects = open_effects(speed, reverb, noise, resources)
+            self._resources = resources.pop_all()
+        expects_float64 = bool(self._permute or pre_process or callable(features))
+        self.is_random = expects_float64 or bool(self._effects)
+        self.sample_dtype = "float64" if expects_float64 or features in NEED_FLOAT64 else "float32"
+
+    def close(self) -> None:
+        """Close the datasets of `reverb` and `noise`."""
+        self._resources.close()
 
     def get_feature_dimension(self) -> int:
+        """The size of the features' last axis, with deltas and joined frames."""
         return self.num_feature_filters * (self.with_delta + 1) * (self.join_frames or 1)
 
     def get_audio_features_from_raw_bytes(self, raw_bytes: bytes | BinaryIO, seq_name: str | None = None) -> Array:
@@ -79,7 +107,12 @@ class AudioFeatures:
         random_state = random_state or self.random_state
         if random_state is None and self.is_random:
             random_state = self.random_state = np.random.RandomState(0)
-        samples = self._prepare(self._checked_samples(audio, sample_rate))
+        samples = self._with_channels(np.asarray(audio, self.sample_dtype))
+        samples, sample_rate = self._with_rate(samples, sample_rate)
+        if random_state:
+            for effect in self._effects:
+                samples = effect(samples, sample_rate, random_state)
+        samples = self._prepare(samples)
         if self._permute and random_state:
             samples = self._permute(samples, sample_rate, random_state)
         if self.pre_process:
@@ -98,28 +131,43 @@ class AudioFeatures:
     def _is_raw(self) -> bool:
         return self.features == "raw"
 
-    def _checked_samples(self, audio: Array, rate: int) -> Array:
-        if self.sample_rate not in (None, rate):
+    def _with_rate(self, samples: Array, rate: int) -> tuple[Array, int]:
+        if self.sample_rate is None or self.sample_rate == rate:
+            return samples, rate
+        if not self.resample:
             raise BadSequenceError(
-                f"the audio has {rate} Hz, but sample_rate is {self.sample_rate}. Resample it, or change the option."
+                f"the audio has {rate} Hz, but sample_rate is {self.sample_rate}. "
+                "Set resample=True in audio, or change sample_rate."
             )
-        samples = np.asarray(audio, self.sample_dtype)
-        if samples.ndim not in (1, 2):
+        return resampling.resample(samples, rate, self.sample_rate), self.sample_rate
+
+    def _with_channels(self, samples: Array) -> Array:
+        """One channel has no axis of its own."""
+        if samples.ndim == 1:
+            samples = samples[:, None]
+        if samples.ndim != 2:
             raise UserError(f"The samples have the shape {samples.shape}. Give (time,) or (time, channels).")
-        channels = samples.shape[1] if samples.ndim == 2 else 1
+        if self.mix_down and samples.shape[1] > 1:
+            samples = samples.mean(axis=1, keepdims=True)
+        channels = samples.shape[1]
         if channels != (self.num_channels or 1):
             raise BadSequenceError(
                 f"the audio has {channels} channel(s), but num_channels is {self.num_channels}. "
-                f"Convert it, or use features='raw' with num_channels={channels}."
+                f"Set mix_down=True in audio, or use features='raw' with num_channels={channels}."
             )
-        return samples.reshape(len(samples), channels) if channels > 1 else samples.reshape(-1)
+        if channels == 1:
+            return samples[:, 0]
+        return samples
 
     def _prepare(self, samples: Array) -> Array:
         """Always a new array, since callbacks may write to it."""
         if self.preemphasis:
             samples = np.concatenate([samples[:1], samples[1:] - float(self.preemphasis) * samples[:-1]])
-        peak = max(samples.max(), -samples.min()) if self.peak_normalization and len(samples) else 0
-        return samples / peak if peak else samples.copy()
+        if self.peak_normalization and len(samples):
+            peak = max(samples.max(), -samples.min())
+            if peak:
+                return np.asarray(samples / peak)
+        return samples.copy()
 
     def _extract(self, samples: Array, rate: int, random_state: np.random.RandomState | None) -> Array:
         dim = self.num_feature_filters
@@ -130,8 +178,10 @@ class AudioFeatures:
                     audio=samples, sample_rate=rate, random_state=random_state, **settings | self.feature_options
                 )
             features = _returned("features", result, (0, dim))
+        elif self.num_channels:
+            features = samples.reshape(len(samples), self.num_channels, 1)
         elif self._is_raw:
-            features = samples.reshape(len(samples), self.num_channels, 1) if self.num_channels else samples[:, None]
+            features = samples[:, None]
         else:
             framing = Framing(rate, int(self.window_len * rate), int(self.step_len * rate))
             if not framing.window or not framing.step:
@@ -139,7 +189,9 @@ class AudioFeatures:
             samples = np.asarray(samples, np.float64 if self.features in NEED_FLOAT64 else np.float32)
             features = SPECTRAL_FEATURES[self.features](samples, framing, dim, **self.feature_options)
         features = np.asarray(features, np.float32)
-        return append_deltas(features, self.with_delta) if self.with_delta else features
+        if self.with_delta:
+            return append_deltas(features, self.with_delta)
+        return features
 
     def _check_features(self) -> None:
         features, dim = self.features, self.num_feature_filters
@@ -163,14 +215,23 @@ class AudioFeatures:
         function = functools.partial(SPECTRAL_FEATURES[features], None, None, dim)
         check_options(function, self.feature_options, f"feature_options of {features!r}")
         for name, value in self.feature_options.items():
-            kind = numbers.Integral if name == "n_mels" else numbers.Real
-            unset = name == "center" or (name == "fmax" and value is None)
-            if not unset and not (isinstance(value, kind) and (float(value) > 0 or (not value and name != "min_amp"))):
+            if not _is_valid_spectral_option(name, value):
                 raise UserError(f"feature_options has {name}={value!r}. Use a number above 0.")
-        if features == "mfcc" and dim > (bands := self.feature_options.get("n_mels", 128)):
+        bands = self.feature_options.get("n_mels", 128)
+        if features == "mfcc" and dim > bands:
             raise UserError(f"mfcc cannot give {dim} values from {bands} bands. Raise n_mels in feature_options.")
         if features == "linear_spectrogram" and dim % 2:
             raise UserError(f"num_feature_filters is {dim}. For linear_spectrogram, use an even number.")
+
+    def _check_conversion(self) -> None:
+        if self.resample not in (True, False):
+            raise UserError(f"resample is {self.resample!r:.80}. Use True, and give the rate as sample_rate.")
+        if self.mix_down not in (True, False):
+            raise UserError(f"mix_down is {self.mix_down!r:.80}. Use True or False.")
+        if self.resample and not self.sample_rate:
+            raise UserError("resample needs a rate to resample to. Set sample_rate.")
+        if self.mix_down and self.num_channels not in (None, 1):
+            raise UserError(f"mix_down leaves one channel, but num_channels is {self.num_channels}. Remove one.")
 
     def _check_steps(self, raw_ogg_opts: object) -> None:
         if raw_ogg_opts:
@@ -180,6 +241,16 @@ class AudioFeatures:
         for option, callback in (("pre_process", self.pre_process), ("post_process", self.post_process)):
             if callback and not callable(callback):
                 raise UserError(f"{option} is {callback!r:.80}. Use a function, or None.")
+
+
+def _is_valid_spectral_option(name: str, value: Any) -> bool:
+    if name == "center" or (name == "fmax" and value is None):
+        return True
+    if not isinstance(value, numbers.Integral if name == "n_mels" else numbers.Real):
+        return False
+    if name == "min_amp":
+        return float(value) > 0
+    return float(value) >= 0
 
 
 def _seconds(option: str, value: Any) -> float:

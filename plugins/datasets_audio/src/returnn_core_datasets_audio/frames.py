@@ -45,7 +45,8 @@ def stack_frames(features: Array, count: int) -> Array:
 
 class Normalization:
     def __init__(self, mean: Any, std_dev: Any, dim: int) -> None:
-        self._mean, self._std_dev = _statistic("norm_mean", mean, dim), _statistic("norm_std_dev", std_dev, dim)
+        self._mean = _statistic("norm_mean", mean, dim)
+        self._std_dev = _statistic("norm_std_dev", std_dev, dim)
         if isinstance(self._std_dev, np.ndarray) and not self._std_dev.all():
             place = f" in {std_dev}" if isinstance(std_dev, str | os.PathLike) else ""
             raise UserError(f"norm_std_dev has a 0{place}, and nothing can be divided by that. Replace it with 1.")

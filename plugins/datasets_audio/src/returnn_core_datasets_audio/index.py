@@ -8,6 +8,7 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, compress
 from typing import Any
 
 import attrs
@@ -32,6 +33,13 @@ _CAPTURED = {
     "seq_name": _PLAIN,
 }
 _IGNORED = rf"""(?:'{_SINGLE}'|"{_DOUBLE}"|None|True|False|-?{_NUMBER})"""
+_QUICKLY_CAPTURED = {
+    "text": r"""['"]((?<=')[^']*+|(?<=")[^"]*+)['"]""",
+    "duration": f"({_NUMBER})",
+    "file": "'([^']++)'",
+    "seq_name": "'([^']++)'",
+}
+_QUICKLY_IGNORED = rf"(?:None|'[^']*+'|{_NUMBER})"
 
 Row = tuple[bytes, bytes, bytes, bytes]  # The values of _FIELDS. The text has its escapes; absent names are empty.
 
@@ -46,7 +54,9 @@ class Index:
 
     def text(self, entry: int) -> str:
         text = self._texts[self._text_starts[entry] : self._text_starts[entry + 1]].decode()
-        return text.encode("latin-1", "backslashreplace").decode("unicode_escape") if "\\" in text else text
+        if "\\" not in text:
+            return text
+        return text.encode("latin-1", "backslashreplace").decode("unicode_escape")
 
 
 def read_index(blocks: Callable[[], Iterable[bytes]], name: str) -> Index:
@@ -102,7 +112,9 @@ def _entry_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Runs of whole lines from between the outer brackets, with a comma after the last entry."""
     pending, opened = b"", False
     for block in blocks:
-        pending += block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        pending += block
         if not opened and b"[" in pending:
             before, _, pending = pending.partition(b"[")
             if before.removeprefix(codecs.BOM_UTF8).strip():
@@ -118,7 +130,7 @@ def _entry_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
     last, _, closing = pending.rstrip().rpartition(b"\n")
     if not opened or closing.strip() != b"]":
         raise OtherLayout
-    yield _checked(last.rstrip().removesuffix(b",") + b",")
+    yield _checked(last.rstrip().removesuffix(b",") + b",\n")
 
 
 def _checked(lines: bytes) -> bytes:
@@ -146,26 +158,32 @@ class _LinePattern:
     def __init__(self, first_entry: dict[Any, Any]) -> None:
         keys = [key for key in first_entry if isinstance(key, str) and key.isidentifier()]
         pairs = ", ?".join(f"""(?:'{key}'|"{key}"): ?{_CAPTURED.get(key, _IGNORED)}""" for key in keys)
-        line = rf"\s*+(?:\{{{pairs}\}},[ \t]*+(?:\n|\Z)|(.+))"
-        self._careful = re.compile(line.encode())
-        # Looking for the closing quote alone takes half the time. It overlooks backslashes and line ends in strings.
-        self._quick = re.compile(line.replace(r"\\\n]", "]").encode())
+        self._careful = re.compile(rf"\s*+(?:\{{{pairs}\}},[ \t]*+(?:\n|\Z)|(.+))".encode())
+        # For lines exactly as `repr` writes them. It overlooks backslashes and line ends in strings.
+        pairs = ", ".join(f"'{key}': {_QUICKLY_CAPTURED.get(key, _QUICKLY_IGNORED)}" for key in keys)
+        self._quick = re.compile(rf"\{{{pairs}\}},\n|((?s:.+))".encode())
         self._fields = [key for key in keys if key in _FIELDS]
 
-    def columns(self, lines: bytes) -> list[Sequence[bytes]]:
-        *captured, other_lines = zip(*self._match(lines.rstrip()), strict=True)
-        by_field = dict(zip(self._fields, captured, strict=True))
-        columns = [list(by_field.get(field) or [b""] * len(other_lines)) for field in _FIELDS]
-        if any(other_lines):
-            for position, line in enumerate(other_lines):
-                for column, value in zip(columns, _row(_parse_line(line)) if line else (), strict=False):
-                    column[position] = value
-        return [*columns]
+    def columns(self, lines: bytes) -> list[list[bytes]]:
+        rows = self._match(lines)
+        values = list(chain.from_iterable(rows))
+        width = len(self._fields) + 1
+        by_field = {field: values[place::width] for place, field in enumerate(self._fields)}
+        columns = [by_field.get(field) or [b""] * len(rows) for field in _FIELDS]
+        other_lines = values[width - 1 :: width]
+        for position in compress(range(len(rows)), other_lines):
+            for column, value in zip(columns, _row(_parse_line(other_lines[position])), strict=True):
+                column[position] = value
+        return columns
 
     def _match(self, lines: bytes) -> list[tuple[bytes, ...]]:
-        if b"\\" not in lines and len(rows := self._quick.findall(lines)) == lines.count(b"\n") + 1:
-            return rows
-        return self._careful.findall(lines)
+        """For each line, the values of its fields, and last the line itself if it does not fit the pattern."""
+        if b"\\" not in lines:
+            rows = self._quick.findall(lines)
+            line_ends = np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n"))  # Faster than bytes.count.
+            if len(rows) == line_ends and not rows[-1][-1]:
+                return rows
+        return self._careful.findall(lines.rstrip())
 
 
 def _row(entry: Any) -> Row:

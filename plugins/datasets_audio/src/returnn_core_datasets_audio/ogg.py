@@ -18,14 +18,16 @@ class OggSummary(NamedTuple):
     streams: int
     granule: int  # The position at the end of the last page: for Vorbis, usually the number of frames.
     segments: int  # No fewer than there are packets.
+    last_page_frames: int  # How far the last page advances the position.
 
 
 def check_pages(content: bytes) -> OggSummary:
     """Raises BadSequenceError unless every stream is whole."""
     next_page: dict[int, int] = {}  # For each stream that has begun and not ended.
     checked: list[bytes] = []
-    position = streams = granule = segments = 0
+    position = streams = granule = granule_before = segments = 0
     while content.startswith(MAGIC, position) and position + _HEADER.size <= len(content):
+        granule_before = max(granule_before, granule)  # A page on which no packet ends has -1.
         _, flags, granule, stream, page, checksum, count = _HEADER.unpack_from(content, position)
         body = position + _HEADER.size + count
         end = body + sum(content[body - count : body])
@@ -42,14 +44,15 @@ def check_pages(content: bytes) -> OggSummary:
             del next_page[stream]
         field = position + _CHECKSUM_START
         checked += content[position:field], b"\0\0\0\0", content[field + 4 : end], checksum[::-1]
-        position, segments = end, segments + count
+        position = end
+        segments += count
     if next_page or not streams:
         if content.find(MAGIC, position + 1) > 0:
             raise damaged(f"has a hole: there is no sound page at byte {position}")
         raise damaged("is cut short: its end-of-stream page is missing")
     if not _divisible(b"".join(checked)):
         raise damaged("has a page that fails its checksum")
-    return OggSummary(streams, granule, segments)
+    return OggSummary(streams, granule, segments, granule - granule_before)
 
 
 def _divisible(pages_with_checksums: bytes) -> bool:

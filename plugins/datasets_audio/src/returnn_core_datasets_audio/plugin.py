@@ -1,6 +1,6 @@
 """What this distribution offers."""
 
-from returnn_core.hookspecs import Command, hookimpl
+from returnn_core.hookspecs import Command, Rewriter, hookimpl
 
 _PACKAGE = "returnn_core_datasets_audio"
 
@@ -8,6 +8,11 @@ _PACKAGE = "returnn_core_datasets_audio"
 @hookimpl
 def offer_datasets() -> dict[str, str]:
     return {"OggZipDataset": f"{_PACKAGE}.dataset:OggZipDataset"}
+
+
+@hookimpl
+def offer_dataset_rewriters() -> dict[str, Rewriter]:
+    return {"corpus_paths": Rewriter(f"{_PACKAGE}.paths:expand_cached_paths", order=90)}
 
 
 @hookimpl

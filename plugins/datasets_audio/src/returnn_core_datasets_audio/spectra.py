@@ -106,7 +106,8 @@ def _mel_spectrum(frames: Array, framing: Framing, bands: int, fmin: float, fmax
     filters = _mel_filters(framing.rate, framing.window, bands, fmin, fmax or framing.rate / 2, frames.dtype.name)
     blocks = []
     for spectra in _spectra(frames, framing.window):
-        squares = np.square(parts := spectra.view(frames.dtype), out=parts)
+        parts = spectra.view(frames.dtype)  # Real and imaginary, by turns.
+        squares = np.square(parts, out=parts)
         blocks.append(_product(squares[:, ::2] + squares[:, 1::2], filters))
     return np.concatenate(blocks)
 
@@ -161,7 +162,9 @@ def _mel_filters(rate: int, fft_size: int, bands: int, fmin: float, fmax: float,
 
 def _mel(hertz: float) -> float:
     ratio = hertz / _MEL_KNEE_HZ
-    return _MEL_KNEE * ratio if ratio < 1 else _MEL_KNEE + math.log(ratio) / _MEL_LOG_STEP
+    if ratio < 1:
+        return _MEL_KNEE * ratio
+    return _MEL_KNEE + math.log(ratio) / _MEL_LOG_STEP
 
 
 @functools.lru_cache(maxsize=64)

@@ -3,19 +3,20 @@
 import lzma
 import os
 import struct
+import unicodedata
 import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from returnn_core import BadSequenceError, UserError
-from returnn_core.kit import error_context, require_file
+from returnn_core.kit import FileStamp, error_context
+from returnn_core_datasets_audio.decoding import MAX_AUDIO_BYTES
 from returnn_core_datasets_audio.zip_directory import Member, ZipDirectory
 
 BLOCK_BYTES = 1 << 20
-MAX_MEMBER_BYTES = 4 << 30
 
 _LOCAL_HEADER = struct.Struct("<4s2xH18xHH")
 _USUAL_EXTRA_BYTES = 128  # Reading this much more saves a second system call for nearly every member.
@@ -27,13 +28,10 @@ class FolderStore:
     def __init__(self, path: str) -> None:
         self._root = os.path.abspath(path)
 
-    def blocks(self, name: str) -> Iterator[bytes]:
-        try:
-            with open(os.path.join(self._root, name), "rb") as file:
-                while block := file.read(BLOCK_BYTES):
-                    yield block
-        except OSError as error:
-            raise BadSequenceError(f"cannot read {error.filename}: {error.strerror}. Restore the file.") from None
+    def path_of(self, name: str) -> str:
+        """The file under the first of its spellings that exists."""
+        paths = [os.path.join(self._root, form) for form in _unicode_forms(name)]
+        return next(filter(os.path.exists, paths), paths[0])
 
     def close(self) -> None:
         """A folder holds nothing open."""
@@ -43,7 +41,8 @@ class ZipStore:
     """Reads by position, so threads and forked processes share no state."""
 
     def __init__(self, path: str, keep_open: bool = True) -> None:
-        self._path = os.path.abspath(require_file(path))
+        self.stamp = FileStamp(path)
+        self._path = self.stamp.path
         self._held = os.open(path, os.O_RDONLY)
         self._release = weakref.finalize(self, os.close, self._held)
         try:
@@ -60,7 +59,7 @@ class ZipStore:
     def __contains__(self, name: str) -> bool:
         return any(member for spelling in _spellings(name) for member in self._directory.candidates(spelling))
 
-    def blocks(self, name: str, max_bytes: int = MAX_MEMBER_BYTES) -> Iterator[bytes]:
+    def blocks(self, name: str, max_bytes: int = MAX_AUDIO_BYTES) -> Iterator[bytes]:
         """The content of a member. Damage raises BadSequenceError, at the latest after the last block."""
         with self._descriptor() as descriptor:
             member, start, first = self._find(descriptor, name)
@@ -70,13 +69,15 @@ class ZipStore:
             if member.method == zipfile.ZIP_DEFLATED:
                 blocks = _inflate(blocks)
             elif member.method != zipfile.ZIP_STORED:
-                blocks = self._blocks_from_library(name)
+                blocks = self._blocks_from_library(member)
             yield from _verified(blocks, member)
 
     def close(self) -> None:
         self._release()
-        if library := vars(self).pop("_library", None):
-            library.close()
+        library = vars(self).pop("_library", None)
+        if library:
+            archive, _ = library
+            archive.close()
 
     @contextmanager
     def _descriptor(self) -> Iterator[int]:
@@ -112,25 +113,39 @@ class ZipStore:
             "the archive has no such member. Add it, or check content_name and zip_audio_files_have_name_as_prefix."
         )
 
-    def _blocks_from_library(self, name: str) -> Iterator[bytes]:
+    def _blocks_from_library(self, member: Member) -> Iterator[bytes]:
         """For the rare compression methods."""
         try:
-            with self._library.open(name) as file:
+            archive, by_offset = self._library
+            with archive.open(by_offset[member.offset + self._directory.prefix_bytes]) as file:
                 while block := file.read(BLOCK_BYTES):
                     yield block
         except (zipfile.BadZipFile, lzma.LZMAError, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
             raise BadSequenceError(f"it cannot be unpacked: {error}. {_REMEDY}") from None
 
     @cached_property
-    def _library(self) -> zipfile.ZipFile:
-        return zipfile.ZipFile(self._path)
+    def _library(self) -> tuple[zipfile.ZipFile, dict[int, zipfile.ZipInfo]]:
+        """With the members by their position, since zipfile may decode a name in another way than we do."""
+        archive = zipfile.ZipFile(self._path)
+        return archive, {member.header_offset: member for member in archive.infolist()}
+
+
+def _unicode_forms(name: str) -> list[str]:
+    """macOS stores "ü" as a "u" and a combining mark, while an index mostly has the single character."""
+    if name.isascii():
+        return [name]
+    return list(dict.fromkeys([name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]))
 
 
 def _spellings(name: str) -> Iterator[bytes]:
     """Many packers write UTF-8 without saying so, and old ones write the format's original code page."""
-    yield name.encode()
-    if not name.isascii() and (old := name.encode("cp437", errors="replace")).decode("cp437") == name:
-        yield old
+    forms = _unicode_forms(name)
+    for form in forms:
+        yield form.encode()
+    for form in forms:
+        if not form.isascii():
+            with suppress(UnicodeEncodeError):
+                yield form.encode("cp437")
 
 
 def _decode_name(name: bytes) -> str:

@@ -12,15 +12,16 @@ import soundfile
 from numpy.typing import ArrayLike
 
 from returnn_core import UserError
-from returnn_core.kit import Array, FilePath, atomic_file, error_context
+from returnn_core.kit import Array, FilePath, atomic_file, error_context, examples, log
 from returnn_core_datasets_audio.archives import archive_name
 from returnn_core_datasets_audio.decoding import decode
 from returnn_core_datasets_audio.index import entry_line
 
 SAMPLE_RATES = range(1000, 192001)  # The Vorbis encoder crashes the process on extreme rates.
+MAX_CHANNELS = 8
 
 _BLOCK_FRAMES = 1 << 14  # It also overflows the stack on a long write.
-_MAX_CHANNELS = 8
+_MAX_VORBIS_PEAK = 2.0  # Vorbis stores floats, but distorts them far beyond 1.
 _FORMATS = {".ogg": ("OGG", "VORBIS"), ".opus": ("OGG", "OPUS"), ".flac": ("FLAC", "PCM_16"), ".wav": ("WAV", "PCM_16")}
 
 
@@ -38,6 +39,7 @@ class OggZipWriter:
         self._name = archive_name(self._path)
         self._lines: dict[str, str] = {}  # By tag.
         self._files: set[str] = set()
+        self._peaks: dict[str, float] = {}  # Of the sequences that were scaled down, by tag.
         self._open: zipfile.ZipFile | None = None
         self._closing = ExitStack()
 
@@ -47,7 +49,9 @@ class OggZipWriter:
             temporary = stack.enter_context(atomic_file(self._path, f".{os.getpid()}.tmp_write"))
             self._open = stack.enter_context(zipfile.ZipFile(temporary, "w"))
             self._open.mkdir(self._name, 0o755)
-            self._lines, self._files = {}, set()
+            self._lines = {}
+            self._files = set()
+            self._peaks = {}
             stack.push(self._write_index)
             self._closing = stack.pop_all()
         return self
@@ -62,12 +66,20 @@ class OggZipWriter:
         """Encode floats in [-1, 1], or int16 or int32 samples, shaped (time,) or (time, channels).
 
         `file` is the name within the archive. Its ending chooses the format: .ogg (the default), .opus, .flac or .wav.
+        Floats that the format would clip are scaled down, with a warning.
         """
         file = file or f"{len(self._lines)}.ogg"
         with error_context(f"{self._path}, sequence {tag!r}"):
             frames = _checked_samples(samples)
-            content = _encode(frames, sample_rate, os.path.splitext(file)[1])
+            ending = os.path.splitext(file)[1]
+            peak = float(np.abs(frames).max())
+            is_too_loud = peak > (_MAX_VORBIS_PEAK if ending == ".ogg" else 1)
+            if is_too_loud:
+                frames = frames / peak
+            content = _encode(frames, sample_rate, ending)
             self._store(tag, text, fields | {"file": file}, len(frames) / sample_rate, content)
+            if is_too_loud:
+                self._peaks[tag] = peak
 
     def add_encoded(self, tag: str, text: str, content: bytes, *, file: str, **fields: Any) -> None:
         """Store the content of an audio file as it is, under the name `file`. It is decoded once, as a check."""
@@ -85,7 +97,9 @@ class OggZipWriter:
             raise UserError("the writer is not open. Use it as: with OggZipWriter(path) as writer: ...")
         if not tag or tag in self._lines or "seq_name" in fields:
             raise UserError("the tag is empty or taken, or seq_name competes with it. Give each sequence one new tag.")
-        duration = seconds if fields.get("duration") is None else fields["duration"]
+        duration = fields.get("duration")
+        if duration is None:
+            duration = seconds
         line = entry_line({"text": text, **fields, "seq_name": tag, "duration": duration})
         if content is not None:
             with self._disk_errors():
@@ -95,7 +109,8 @@ class OggZipWriter:
     def _write_audio(self, archive: zipfile.ZipFile, file: str, content: bytes) -> None:
         if file in self._files or {"", ".", ".."} & set(file.replace("\\", "/").split("/")):
             raise UserError(f"the file name {file!r} is taken, or is not a plain relative path. Choose another.")
-        if (folder := file[: file.rfind("/") + 1]) and folder not in self._files:
+        folder = file[: file.rfind("/") + 1]
+        if folder and folder not in self._files:
             archive.mkdir(f"{self._name}/{folder}", 0o755)
         archive.writestr(_member(f"{self._name}/{file}", zipfile.ZIP_STORED), content)
         self._files |= {folder, file}
@@ -107,6 +122,14 @@ class OggZipWriter:
                 raise UserError(f"There are no sequences for {self._path}. An archive needs at least one.")
             index = "".join(["[\n", *self._lines.values(), "]\n"])
             archive.writestr(_member(f"{self._name}.txt", zipfile.ZIP_DEFLATED), index)
+            self._warn_of_peaks()
+
+    def _warn_of_peaks(self) -> None:
+        if self._peaks:
+            log.warning(
+                f"{self._path}: {len(self._peaks)} sequences have samples of up to {max(self._peaks.values()):g}, "
+                f"which would be clipped. Each was scaled to a peak of 1: {examples(self._peaks)}."
+            )
 
     @contextmanager
     def _disk_errors(self) -> Iterator[None]:
@@ -118,14 +141,16 @@ class OggZipWriter:
 
 def _member(name: str, method: int) -> zipfile.ZipInfo:
     member = zipfile.ZipInfo(name)
-    member.compress_type, member.external_attr = method, 0o100644 << 16
+    member.compress_type = method
+    member.external_attr = 0o100644 << 16
     return member
 
 
 def _checked_samples(samples: ArrayLike) -> Array:
     frames = np.asarray(samples)
-    frames = frames[:, None] if frames.ndim == 1 else frames
-    if frames.ndim != 2 or not 1 <= frames.shape[1] <= _MAX_CHANNELS:
+    if frames.ndim == 1:
+        frames = frames[:, None]
+    if frames.ndim != 2 or not 1 <= frames.shape[1] <= MAX_CHANNELS:
         raise UserError(f"the samples have the shape {frames.shape}. Give (time,) or (time, up to 8 channels).")
     if not len(frames):
         raise UserError("there are no samples. Leave the sequence out.")

@@ -2,7 +2,6 @@
 
 import os
 import struct
-from array import array
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,14 +19,15 @@ _END = struct.Struct("<4s8xII2x")
 _END64 = struct.Struct("<4s36xQQ")
 _LOCATOR64_BYTES = 20
 _MAX_COMMENT_BYTES = 0xFFFF
+_ZIP64_FIELD = 1
 _IN_EXTRA_FIELD = 0xFFFFFFFF
-_LENGTHS = struct.Struct("<28x3H12x")  # Of the name, the extra field and the comment, which follow.
+_SIGNATURE = b"PK\1\2"
 _RECORD = np.dtype(
     {
-        "names": ["signature", "method", "crc", "packed_size", "size", "offset"],
-        "formats": ["S4", "<u2", "<u4", "<u4", "<u4", "<u4"],
-        "offsets": [0, 10, 16, 20, 24, 42],
-        "itemsize": _LENGTHS.size,
+        "names": ["method", "crc", "packed_size", "size", "offset"],
+        "formats": ["<u2", "<u4", "<u4", "<u4", "<u4"],
+        "offsets": [10, 16, 20, 24, 42],
+        "itemsize": 46,  # The name, the extra field and the comment follow. Their lengths are at 28, 30 and 32.
     }
 )
 
@@ -50,14 +50,16 @@ class ZipDirectory:
         """Raises BadZipFile for a damaged directory."""
         self.start, size, self.prefix_bytes = _locate(descriptor)
         content = os.pread(descriptor, size, self.start)
-        self.outer_names: list[bytes] = []  # Of the text files outside any folder.
         try:
-            starts, hashes = self._walk(content)
+            starts = _record_starts(content)
             members = _members(content, starts)
-        except (struct.error, ValueError):
+        except ValueError:
             raise BadZipFile("its list of members is damaged") from None
+        self.outer_names = _outer_text_files(content, starts)
+        hashes = np.fromiter(map(hash, _names(content, starts)), np.int64, len(starts))
         order = np.argsort(hashes)
-        self._hashes, self._members = hashes[order], members[order]
+        self._hashes = hashes[order]
+        self._members = members.take(order)
         alike = np.flatnonzero(self._hashes[1:] == self._hashes[:-1])
         _refuse_repeats(content, starts[np.union1d(order[alike], order[alike + 1])])
 
@@ -69,19 +71,49 @@ class ZipDirectory:
             yield Member(*self._members[slot].item())
             slot += 1
 
-    def _walk(self, content: bytes) -> tuple[Array, Array]:
-        starts, hashes = array("q"), array("q")
-        position, end, lengths, record_bytes = 0, len(content), _LENGTHS.unpack_from, _LENGTHS.size
-        while position < end:
-            name_bytes, extra_bytes, comment_bytes = lengths(content, position)
-            starts.append(position)
-            position += record_bytes + name_bytes
-            name = content[position - name_bytes : position]
-            hashes.append(hash(name))
-            if name[-4:] == b".txt" and b"/" not in name:
-                self.outer_names.append(name)
-            position += extra_bytes + comment_bytes
-        return np.frombuffer(starts, np.int64), np.frombuffer(hashes, np.int64)
+
+def _record_starts(content: bytes) -> Array:
+    """Each record starts with the signature, and its lengths lead to the next one."""
+    if not content:
+        return np.zeros(0, np.int64)
+    last_start = max(0, len(content) - _RECORD.itemsize + 1)
+    places = np.flatnonzero(np.frombuffer(content, np.uint8, last_start) == _SIGNATURE[0])
+    starts: Array = places[_numbers_at(content, places, "<u4") == int.from_bytes(_SIGNATURE, "little")]
+    ends = _name_ends(content, starts)
+    ends += _numbers_at(content, starts + 30, "<u2") + _numbers_at(content, starts + 32, "<u2")
+    if np.array_equal(np.append(starts, len(content)), np.append(0, ends)):
+        return starts
+    return _chain(dict(zip(starts.tolist(), ends.tolist(), strict=True)), len(content))
+
+
+def _chain(ends_by_start: dict[int, int], size: int) -> Array:
+    """Leaves out the signatures that stand within a record, such as in its comment."""
+    starts = []
+    position = 0
+    while position in ends_by_start:
+        starts.append(position)
+        position = ends_by_start[position]
+    if position != size:
+        raise ValueError
+    return np.array(starts, np.int64)
+
+
+def _name_ends(content: bytes, starts: Array) -> Array:
+    ends: Array = starts + _RECORD.itemsize + _numbers_at(content, starts + 28, "<u2")
+    return ends
+
+
+def _names(content: bytes, starts: Array) -> Iterator[bytes]:
+    # A memoryview gives the numbers one by one, as Python's own, without a list of them all.
+    slices = map(slice, (starts + _RECORD.itemsize).data, _name_ends(content, starts).data)
+    return map(content.__getitem__, slices)
+
+
+def _outer_text_files(content: bytes, starts: Array) -> list[bytes]:
+    """The names that end in .txt and lie outside any folder."""
+    endings = _numbers_at(content, _name_ends(content, starts) - 4, "<u4")
+    text_files = starts[endings == int.from_bytes(b".txt", "little")]
+    return [name for name in _names(content, text_files) if name.endswith(b".txt") and b"/" not in name]
 
 
 def _locate(descriptor: int) -> tuple[int, int, int]:
@@ -110,8 +142,6 @@ def _members(content: bytes, starts: Array) -> Array:
     if not len(starts):
         return members
     records = sliding_window_view(np.frombuffer(content, np.uint8), _RECORD.itemsize)[starts].view(_RECORD)[:, 0]
-    if (records["signature"] != b"PK\1\2").any():
-        raise ValueError
     for field in Member._fields:
         members[field] = records[field]
     wide_before = np.zeros(len(starts), np.int64)
@@ -125,29 +155,28 @@ def _members(content: bytes, starts: Array) -> Array:
 
 def _zip64_fields(content: bytes, starts: Array) -> Array:
     """For each of these records, where the content of its zip64 extra field begins."""
-    places = starts + _RECORD.itemsize + _numbers_at(content, starts + 28, "<u2")
+    places = _name_ends(content, starts)
     ends = places + _numbers_at(content, starts + 30, "<u2")
     searching = np.arange(len(starts))
-    while len(searching := searching[_numbers_at(content, places[searching], "<u2") != 1]):
+    while True:
+        searching = searching[_numbers_at(content, places[searching], "<u2") != _ZIP64_FIELD]
+        if not len(searching):
+            return places + 4
         places[searching] += 4 + _numbers_at(content, places[searching] + 2, "<u2")
         if (places >= ends).any():
             raise ValueError
-    fields: Array = places + 4
-    return fields
 
 
 def _numbers_at(content: bytes, places: Array, dtype: str) -> Array:
-    count = len(content) - np.dtype(dtype).itemsize + 1
+    count = max(0, len(content) - np.dtype(dtype).itemsize + 1)
     if (places >= count).any():
         raise ValueError
     return np.ndarray(count, dtype, content, strides=(1,))[places].astype(np.int64)
 
 
 def _refuse_repeats(content: bytes, starts: Array) -> None:
-    names = Counter(
-        content[start + _LENGTHS.size : start + _LENGTHS.size + _LENGTHS.unpack_from(content, start)[0]]
-        for start in starts.tolist()
-    )
+    counts = Counter(_names(content, starts))
     # Merged archives may list a folder twice, which does no harm.
-    if repeats := [name.decode(errors="replace") for name, n in names.items() if n > 1 and not name.endswith(b"/")]:
+    repeats = [name.decode(errors="replace") for name, n in counts.items() if n > 1 and not name.endswith(b"/")]
+    if repeats:
         raise UserError(f"several members have the same name: {examples(repeats)}. Pack it again with one of each.")

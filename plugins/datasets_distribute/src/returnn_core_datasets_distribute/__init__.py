@@ -1,16 +1,12 @@
 """DistributeFilesDataset: each epoch opens only its share of a long list of files."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from returnn_core.kit import lazy_exports
 
 if TYPE_CHECKING:
     from returnn_core_datasets_distribute.dataset import DistributeFilesDataset
 
 __all__ = ["DistributeFilesDataset"]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from returnn_core_datasets_distribute import dataset
-
-    return getattr(dataset, name)
+__getattr__ = lazy_exports(__name__, {"DistributeFilesDataset": "dataset"})

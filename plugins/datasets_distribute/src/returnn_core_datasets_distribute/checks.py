@@ -12,7 +12,9 @@ _IDLE_IN_TRIAL = ("use_cache_manager", "seq_list_filter_file", "segment_file", "
 
 def checked_dict(returned: Any) -> dict[str, Any]:
     """What `get_sub_epoch_dataset` returned, as a dict."""
-    spec = None if returned is None or isinstance(returned, list | tuple) else dataset_dict(returned)
+    spec = None
+    if returned is not None and not isinstance(returned, list | tuple):
+        spec = dataset_dict(returned)
     if spec is None or isinstance(spec, Dataset):
         raise UserError(f"get_sub_epoch_dataset returned {returned!r:.80}. Return a dict: {{'class': ..., ...}}.")
     items = list(_items(spec))
@@ -49,14 +51,14 @@ def for_trial(node: Any) -> Any:
     return node
 
 
-def stream_difference(streams: Mapping[str, Stream], expected: Mapping[str, Stream]) -> str | None:
+def streams_difference(streams: Mapping[str, Stream], expected: Mapping[str, Stream]) -> str | None:
     """What keeps `streams` from standing in for `expected`, if anything."""
     if not streams.keys() >= expected.keys():
         return f"the data keys are {sorted(streams)}, not {sorted(expected)}"
     for key in expected:
-        for field in ("dtype", "shape", "sparse", "dim", "has_time"):
-            if (found := getattr(streams[key], field)) != (wanted := getattr(expected[key], field)):
-                return f"the {field} of {key!r} is {found!r}, not {wanted!r}"
+        field = streams[key].difference(expected[key])
+        if field:
+            return f"the {field} of {key!r} is {getattr(streams[key], field)!r}, not {getattr(expected[key], field)!r}"
     return None
 
 
@@ -64,5 +66,5 @@ def ignored_differences(streams: Mapping[str, Stream], expected: Mapping[str, St
     for key, stream in streams.items():
         if key not in expected:
             yield f"the additional key {key!r}"
-        elif stream.labels and (labels := expected[key].labels) and list(stream.labels) != list(labels):
+        elif stream.labels and expected[key].labels and list(stream.labels) != list(expected[key].labels or ()):
             yield f"other labels for {key!r}"

@@ -1,7 +1,8 @@
 """DistributeFilesDataset."""
 
-import numbers
+import os
 import threading
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -11,10 +12,10 @@ import numpy as np
 from returnn_core import Dataset, UserError, open_dataset
 from returnn_core.kit import (
     Cache,
+    Corpus,
     DatasetOptions,
     DownloadLimitError,
     Epoch,
-    IndexedEpoch,
     active_cache,
     examples,
     install_hint,
@@ -23,10 +24,11 @@ from returnn_core.kit import (
     read_tag_list,
     stage,
     try_each,
+    whole_number,
 )
-from returnn_core_datasets_distribute.checks import checked_dict, for_trial, ignored_differences, stream_difference
+from returnn_core_datasets_distribute.checks import checked_dict, for_trial, ignored_differences, streams_difference
 from returnn_core_datasets_distribute.entries import entry_sizes, load_entries, paths_in
-from returnn_core_datasets_distribute.epochs import IndexedSubEpoch, Selection, StreamedSubEpoch
+from returnn_core_datasets_distribute.epochs import Selection, sub_epoch
 from returnn_core_datasets_distribute.holding import holding_for_epoch, holding_for_trial
 from returnn_core_datasets_distribute.split import shard_over_ranks, split_by_size
 from returnn_core_datasets_distribute.sub_epochs import SubEpochs
@@ -51,14 +53,15 @@ class DistributeFilesDataset(Dataset):
         super().__init__(shard_over_ranks(options, distrib_shard_files))
         self._divides_by_rank = self.options.ranks != options.ranks
         options.refuse(
-            *("unique_seq_tags", "seq_order_seq_lens_file", "epoch_wise_filter"),
+            "unique_seq_tags", "seq_order_seq_lens_file", "epoch_wise_filter",
             remedy="Put it into the dict that get_sub_epoch_dataset returns.",
-        )
+        )  # fmt: skip
+        options.claim("partition_epoch", "_num_shards")
         if not callable(get_sub_epoch_dataset):
             raise UserError("get_sub_epoch_dataset has to be a function from a list of entries to a dataset dict.")
         if sharding_fix is not None and not sharding_fix and self.options.num_shards > 1:
             log.warning("Dataset %r: sharding_fix=False would lose data, and is treated as True.", self.name)
-        ahead = _epochs_ahead(preload_next_n_sub_epochs, use_worker_proc)
+        self._ahead = _epochs_ahead(preload_next_n_sub_epochs, use_worker_proc)
         self._shuffles = _shuffles(options)
         self._get_sub_epoch_dataset = get_sub_epoch_dataset
         self._cache = _cache(file_cache_opts)
@@ -75,7 +78,9 @@ class DistributeFilesDataset(Dataset):
                 with suppress(DownloadLimitError):
                     try_each(self._try_out, self._entries, "files are bad")
             raise
-        self._sub_epochs = SubEpochs(self._open_epoch, ahead)
+        self._sub_epochs = SubEpochs(self._open_epoch, self._ahead)
+        self._current = 1
+        self._described: dict[int, dict[str, Any]] = {}
         self.resources.callback(self._sub_epochs.close)
 
     @property
@@ -92,12 +97,44 @@ class DistributeFilesDataset(Dataset):
 
     def plan(self, number: int) -> Epoch:
         paths = [path for entry in self._share(number) for path in paths_in(entry)]
-        shown = ", ".join(path.partition("?")[0] if "://" in path else path for path in paths)  # Queries hold tokens.
+        shown = ", ".join(map(_without_query, paths))
         log.info("Dataset %r, epoch %d: %d files: %s", self.name, number, len(paths), shown)
-        opened = self._sub_epochs.move_to(number)
-        if isinstance(opened, IndexedEpoch):
-            return IndexedSubEpoch(self, number, self._sub_epochs, opened)
-        return StreamedSubEpoch(self, number, self._sub_epochs, opened)
+        self._current = number
+        self._describe_ahead(number)
+        return sub_epoch(self, number, self._sub_epochs)
+
+    def whole_corpus(self) -> Corpus | None:
+        """The sub-dataset's corpus in the current epoch, or else in the first. None unless that has all files."""
+        if self.options.partition_epoch > 1 or self.options.num_shards > 1:
+            return None
+        with self._sub_epochs.use(self._current) as epoch:
+            if epoch.dataset.corpus is None:
+                return None
+            tags = epoch.dataset.corpus.tags  # They cannot be loaded once the sub-dataset is closed.
+        return Corpus(len(tags), lambda: tags)
+
+    def visit(self, number: int, function: Callable[[Dataset, int], Any]) -> list[Any]:
+        """`function` of this dataset, and of the sub-dataset of that epoch with all inside it."""
+        with self._sub_epochs.use(number) as epoch:
+            return [function(self, number), *epoch.dataset.visit(self._full_epoch(number), function)]
+
+    def fingerprint(self, number: int) -> dict[str, Any]:
+        """The names and sizes of all entries, which decide the whole pass. None of the files is opened."""
+        names = (" ".join(os.path.basename(_without_query(path)) for path in paths_in(e)) for e in self._entries)
+        files = [[name, f"{size} bytes"] for name, size in zip(names, self._sizes, strict=True)]
+        kept = "\n".join(sorted(self._selection.tags or ()))
+        return {"files": files, "seq_list_filter_file": f"#{zlib.crc32(kept.encode()):08x}"}
+
+    def _full_epoch(self, number: int) -> int:
+        return (number - 1) // self.options.partition_epoch + 1
+
+    def _describe_ahead(self, number: int) -> None:
+        """A function that uses global generators must not run in the background, beside the training step."""
+        self._described = {}
+        if getattr(self._get_sub_epoch_dataset, "needs_main_thread", False):
+            for later in range(number + 1, number + self._ahead + 1):
+                with suppress(Exception):  # It is called again, and its error is raised with its epoch.
+                    self._described[later] = self._dict(self._share(later))
 
     def _try_out(self, entry: Any) -> None:
         """Takes what describes the dataset from this entry."""
@@ -111,7 +148,9 @@ class DistributeFilesDataset(Dataset):
         seed = options.seed(number) if self._shuffles else 0
         split = self._last_split
         if split is None or split[0] != seed:
-            order = np.random.RandomState(seed).permutation(count).tolist() if self._shuffles else list(range(count))
+            order = list(range(count))
+            if self._shuffles:
+                order = np.random.RandomState(seed).permutation(count).tolist()
             bins = split_by_size([self._sizes[i] for i in order], options.partition_epoch * options.num_shards)
             split = self._last_split = (seed, [order[part] for part in bins])
         chosen = options.shard_index * options.partition_epoch + (number - 1) % options.partition_epoch
@@ -120,8 +159,10 @@ class DistributeFilesDataset(Dataset):
     def _open_epoch(self, number: int, stop: threading.Event | None) -> Epoch:
         entries = self._share(number)
         with stage("open"), ExitStack() as unless_done, holding_for_epoch(self._cache, stop):
-            dataset = unless_done.enter_context(self._open(self._dict(entries), f"epoch-{number}"))
-            if difference := stream_difference(dataset.streams, self.streams):
+            spec = self._described.get(number) or self._dict(entries)
+            dataset = unless_done.enter_context(self._open(spec, f"epoch-{number}"))
+            difference = streams_difference(dataset.streams, self.streams)
+            if difference:
                 raise UserError(
                     f"The files of epoch {number} ({examples(entries)}) do not match the first entry "
                     f"({self._entries[0]!r}): {difference}. Write all files with the same streams."
@@ -130,7 +171,7 @@ class DistributeFilesDataset(Dataset):
                 log.warning(
                     "Dataset %r: ignoring %s in %s, as the first entry decides.", self.name, extra, examples(entries)
                 )
-            epoch = self._selection.apply(dataset.epoch((number - 1) // self.options.partition_epoch + 1))
+            epoch = self._selection.apply(dataset.epoch(self._full_epoch(number)))
             unless_done.pop_all()
         return epoch
 
@@ -141,7 +182,8 @@ class DistributeFilesDataset(Dataset):
         """The sub-dataset inherits no shard, as the files are divided already."""
         options = self.options
         defaults = {"random_seed_offset": options.random_seed_offset, "skip_bad_seqs": options.skip_bad_seqs}
-        return open_dataset(spec, name=f"{self.name}.{name}", defaults=defaults, ranks=options.ranks)
+        name = f"{self.name}.{name}"
+        return open_dataset(spec, name=name, defaults=defaults, ranks=options.ranks, settings=options.settings)
 
     def _check_enough_entries(self) -> None:
         parts, shards = self.options.partition_epoch, self.options.num_shards
@@ -152,10 +194,18 @@ class DistributeFilesDataset(Dataset):
             )
 
 
+def _without_query(path: str) -> str:
+    """A URL's query may hold a token."""
+    if "://" in path:
+        return path.partition("?")[0]
+    return path
+
+
 def _shuffles(options: DatasetOptions) -> bool:
     # Engines ask for a sorted order by default where order does not matter, as for dev sets.
-    unasked = () if "seq_ordering" in options.given else ("sorted", "sorted_reverse")
-    if options.seq_ordering not in ("default", "random", *unasked):
+    if options.seq_ordering in ("sorted", "sorted_reverse") and "seq_ordering" not in options.given:
+        return False
+    if options.seq_ordering not in ("default", "random"):
         raise UserError(
             f"seq_ordering is {options.seq_ordering!r}, but here it orders files. Set it to 'default' or 'random', "
             "and order the sequences in the dict that get_sub_epoch_dataset returns."
@@ -166,9 +216,7 @@ def _shuffles(options: DatasetOptions) -> bool:
 def _epochs_ahead(asked: Any, use_worker_proc: bool) -> int:
     if asked is None:
         return 1 if use_worker_proc else 0
-    if not isinstance(asked, numbers.Integral) or int(asked) < 0:
-        raise UserError(f"The option 'preload_next_n_sub_epochs' is {asked!r}. Use a whole number that is 0 or more.")
-    return int(asked)
+    return whole_number(asked, "The option 'preload_next_n_sub_epochs'", 0)
 
 
 def _cache(options: Mapping[str, Any] | None) -> Cache | None:

@@ -77,7 +77,9 @@ def entry_sizes(entries: Sequence[Any], cache: Cache | None) -> list[int]:
 
 def _size(path: str, cache: Cache | None) -> int:
     if "://" not in path:
-        return os.path.getsize(path if os.path.isdir(path) else require_file(path))
+        if not os.path.isdir(path):
+            path = require_file(path)
+        return os.path.getsize(path)
     if cache is None:
         raise UserError(f"Reading {path} needs {install_hint('cache')}")
     if not hasattr(cache, "size"):

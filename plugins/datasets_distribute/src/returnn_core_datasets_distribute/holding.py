@@ -20,21 +20,26 @@ def holding_for_trial(cache: Cache | None) -> AbstractContextManager[None]:
 
     def hold(file: CachedFile) -> AbstractContextManager[str]:
         name = os.fspath(file.filename)
-        return nullcontext(name) if os.path.exists(name) else cache.hold(file)
+        if os.path.exists(name):
+            return nullcontext(name)
+        return cache.hold(file)
 
     return holding_files_with(hold)
 
 
 def holding_for_epoch(cache: Cache | None, stop: threading.Event | None) -> AbstractContextManager[None]:
     """`stop` is given when opening ahead. A full cache then means trying again later, not reading the source."""
-    if cache is None or stop is None:
-        return holding_files_with(None if cache is None else cache.hold)
+    if cache is None:
+        return holding_files_with(None)
+    if stop is None:
+        return holding_files_with(cache.hold)
 
     @contextmanager
     def hold(file: CachedFile) -> Iterator[str]:
         if stop.is_set():
             raise NotNowError
-        with cache.hold_ahead(file, stop) if hasattr(cache, "hold_ahead") else cache.hold(file) as path:
+        holding = cache.hold_ahead(file, stop) if hasattr(cache, "hold_ahead") else cache.hold(file)
+        with holding as path:
             if path is None:
                 raise NotNowError
             yield path

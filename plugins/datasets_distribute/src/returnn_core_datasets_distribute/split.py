@@ -25,7 +25,8 @@ def split_by_size(sizes: Sequence[int], count: int) -> list[slice]:
             joins = starts[-1] == index or abs(load + size - goal) <= abs(load - goal)
         starts.append(index + joins)
         # As in RETURNN, an entry that opens a bin counts towards its load but not towards its goal.
-        load, goal = 0 if joins else size, rest / later_bins
+        load = 0 if joins else size
+        goal = rest / later_bins
     return [slice(*bounds) for bounds in pairwise([*starts, len(sizes)])]
 
 

@@ -51,7 +51,9 @@ class Appender:
         if rows.dtype.kind in "biuf" or rows.dtype.kind == self.dtype.kind:
             with np.errstate(invalid="ignore", over="ignore"):
                 cast = rows.astype(self.dtype)
-            if (np.isfinite(cast) == np.isfinite(rows) if self.dtype.kind in "fc" else cast == rows).all():
+            if self.dtype.kind in "fc" and np.array_equal(np.isfinite(cast), np.isfinite(rows)):
+                return cast
+            if np.array_equal(cast, rows):
                 return cast
         raise UserError(
             f"{key!r} is stored as {self.dtype}, which cannot hold these {rows.dtype} values. Convert them."

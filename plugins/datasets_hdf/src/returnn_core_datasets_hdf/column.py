@@ -1,7 +1,6 @@
 """One data key across all files of a dataset."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,12 +8,10 @@ import numpy as np
 from returnn_core import BadSequenceError
 from returnn_core.kit import Array, Indices
 from returnn_core_datasets_hdf.handles import H5_ERRORS, LoadLock
+from returnn_core_datasets_hdf.kept import load_if_small
 from returnn_core_datasets_hdf.layout import Layout
 from returnn_core_datasets_hdf.rows import Rows
 
-# A key with short sequences is kept in memory, as a read for each would cost more than its bytes do.
-_MAX_KEPT_BYTES = 1 << 27
-_MAX_KEPT_BYTES_PER_SEQ = 1 << 12
 _SHARE_READ_BEFORE_KEEPING = 1 / 256
 _CPU_CACHE_BYTES = 1 << 20
 
@@ -29,13 +26,16 @@ class Column:
     def __init__(self, key: str, layouts: Sequence[Layout]) -> None:
         stored = [layout.keys[key] for layout in layouts]
         self.lengths = join([part.lengths for part in stored])
-        self._dtype, self._row_shapes = stored[0].dtype, [part.row_shape for part in stored]
+        self._stream = stored[0].stream
+        self._dtype = stored[0].dtype
+        self._row_shapes = [part.row_shape for part in stored]
         self.uniform = len(set(self._row_shapes)) == 1
         self._rows = [Rows(layout.file, part.name) for layout, part in zip(layouts, stored, strict=True)]
         self._first_seqs = np.cumsum([0, *(layout.count for layout in layouts)])
         self._lock = LoadLock()
         self._kept: Array | None = None
-        self._reads_until_kept: float | None = None
+        self._reads = 0
+        self._has_tried_keeping = False
 
     @cached_property
     def _offsets(self) -> Indices:
@@ -51,9 +51,10 @@ class Column:
 
     def read(self, indices: Indices, tags: Sequence[str]) -> list[Array]:
         lengths = self.lengths[indices].tolist()
-        if (kept := self._in_memory(len(indices))) is not None:
-            starts = self._offsets[indices].tolist()
-            return [kept[start : start + length].copy() for start, length in zip(starts, lengths, strict=True)]
+        kept = self._in_memory(indices)
+        if kept is not None:
+            spans = zip(self._offsets[indices].tolist(), lengths, strict=True)
+            return [kept[start : start + length].astype(self._dtype) for start, length in spans]
         return self._read_each(
             indices, tags, lambda n, file: np.empty((lengths[n], *self._row_shapes[file]), self._dtype)
         )
@@ -62,12 +63,14 @@ class Column:
         """Only for a uniform column."""
         lengths = self.lengths[indices]
         longest = int(lengths.max(initial=0))
-        if (kept := self._in_memory(len(indices))) is not None:
+        kept = self._in_memory(indices)
+        if kept is not None:
             steps = np.arange(longest)
             padded: Array = kept.take(self._offsets[indices][:, None] + steps, axis=0, mode="clip")
             padded[steps >= lengths[:, None]] = 0
-            return padded
-        padded, ends = np.empty((len(indices), longest, *self._row_shapes[0]), self._dtype), lengths.tolist()
+            return padded.astype(self._dtype, copy=False)
+        padded = np.empty((len(indices), longest, *self._row_shapes[0]), self._dtype)
+        ends = lengths.tolist()
         if padded.nbytes <= _CPU_CACHE_BYTES:
             padded.fill(0)
         else:  # Zeroing the padding alone spares a pass through memory.
@@ -77,46 +80,55 @@ class Column:
         return padded
 
     def release(self) -> None:
-        self._kept = self._reads_until_kept = None
+        self._kept = None
+        self._reads = 0
+        self._has_tried_keeping = False
 
     def _read_each(self, indices: Indices, tags: Sequence[str], room_for: Callable[[int, int], Array]) -> list[Array]:
         """`room_for(position in this read, file number)` gives the array to fill."""
-        arrays = []
-        for position, (file, start) in enumerate(zip(*self.locate(indices), strict=True)):
-            out, rows = room_for(position, file), self._rows[file]
-            try:
-                rows.read_into(out, start)
-            except H5_ERRORS as error:
-                raise BadSequenceError(
-                    f"{rows.file.path}: cannot read {rows.name!r} of {tags[position]!r} ({error}). "
-                    "Copy or write the file again."
-                ) from None
-            arrays.append(out)
+        files, starts = self.locate(indices)
+        arrays: list[Array] = []
+        try:
+            for file, start in zip(files, starts, strict=True):
+                out = room_for(len(arrays), file)
+                self._rows[file].read_into(out, start)
+                arrays.append(out)
+        except H5_ERRORS as error:
+            rows = self._rows[files[len(arrays)]]
+            raise BadSequenceError(
+                f"{rows.file.path}: cannot read {rows.name!r} of {tags[len(arrays)]!r} ({error}). "
+                "Copy or write the file again."
+            ) from None
+        finally:  # Also after a failure, since a changed file is no bad sequence to pass over.
+            self._check_unchanged(set(files))
         return arrays
 
-    def _in_memory(self, reads: int) -> Array | None:
-        if self._kept is not None or self._reads_until_kept == math.inf:
-            return self._kept
-        with self._lock():
-            if self._reads_until_kept is None:
-                self._reads_until_kept = len(self.lengths) * _SHARE_READ_BEFORE_KEEPING if self._small() else math.inf
-            self._reads_until_kept -= reads
-            if self._reads_until_kept <= 0:
-                self._kept = self._load()
-                self._reads_until_kept = math.inf
-            return self._kept
+    def _check_unchanged(self, files: Iterable[int]) -> None:
+        for file in files:
+            self._rows[file].file.check_unchanged()
 
-    def _small(self) -> bool:
-        size = int(self._offsets[-1]) * math.prod(self._row_shapes[0]) * self._dtype.itemsize
-        limit = min(_MAX_KEPT_BYTES, _MAX_KEPT_BYTES_PER_SEQ * len(self.lengths))
-        return self.uniform and not self._dtype.hasobject and 0 < size <= limit
+    def _in_memory(self, indices: Indices) -> Array | None:
+        """All rows, if they are few and enough of them have been asked for."""
+        if not self._has_tried_keeping:
+            with self._lock():
+                self._reads += len(indices)
+                if not self._has_tried_keeping and self._reads >= len(self.lengths) * _SHARE_READ_BEFORE_KEEPING:
+                    self._kept = self._load()
+                    self._has_tried_keeping = True
+        kept = self._kept
+        if kept is not None and len(indices):
+            # Our copy is whole, but a worker or a resumed run would read the new file. One look a read finds that soon.
+            self._check_unchanged([self._first_seqs.searchsorted(indices[0], "right") - 1])
+        return kept
 
     def _load(self) -> Array | None:
-        bounds = self._offsets[self._first_seqs].tolist()
-        whole = np.empty((bounds[-1], *self._row_shapes[0]), self._dtype)
+        if not self.uniform:
+            return None
+        bounds = self._offsets[self._first_seqs]
         try:
-            for number, rows in enumerate(self._rows):
-                rows.read_all_into(whole[bounds[number] : bounds[number + 1]])
+            whole = load_if_small(self._rows, bounds, len(self.lengths), self._stream, self._row_shapes[0])
         except H5_ERRORS:
             return None  # Single reads will name the damaged sequences, and deliver the others.
+        if whole is not None:
+            self._check_unchanged(range(len(self._rows)))
         return whole

@@ -3,12 +3,20 @@
 import argparse
 import math
 import os
-from typing import Any
 
 import h5py
 
-from returnn_core import Config, UserError, open_dataset
-from returnn_core.kit import command_parser, load_config, log, parse_with_overrides, require_file, start_log
+from returnn_core import UserError, open_dataset
+from returnn_core.kit import (
+    command_parser,
+    dataset_dict,
+    log,
+    named_dataset,
+    parse_with_overrides,
+    require_file,
+    start_config,
+    start_log,
+)
 from returnn_core_datasets_hdf.dataset_writer import HDFDatasetWriter
 
 
@@ -29,20 +37,24 @@ def main(arguments: list[str]) -> None:
         raise UserError(f"{options.out} exists and is not empty. Remove it, or choose another name.")
 
     start_log()
-    is_config = _is_config(options.source)
-    config = load_config([options.source] if is_config else [], overrides)
-    if callback := config.typed_value("startup_callback"):
-        callback(config=config)
-    spec = _train(config) if is_config else options.source
-    defaults = {"seq_ordering": batching} if (batching := config.typed_value("batching")) else {}
+    if _is_config(options.source):
+        config = start_config([options.source], overrides)
+        if config.typed_value("train") is None:
+            raise UserError(f"{options.source} does not set `train`. Add: train = {{'class': ..., ...}}")
+    else:
+        config = start_config([], overrides)
+        config.set("train", dataset_dict(options.source))
+    spec, defaults = named_dataset(config, "train")
     with HDFDatasetWriter(options.out) as writer, open_dataset(spec, name="train", defaults=defaults) as dataset:
         writer.dump_from_dataset(dataset, options.epoch, options.start_seq, options.end_seq)
     log.info("Wrote %s.", options.out)
 
 
 def _position(text: str) -> float:
+    if text == "inf":
+        return math.inf
     try:
-        return math.inf if text == "inf" else int(text)
+        return int(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor inf") from None
 
@@ -53,9 +65,3 @@ def _is_config(source: str) -> bool:
     if not source.endswith("Dataset") and not any(mark in source for mark in "{:,"):
         require_file(source)
     return False
-
-
-def _train(config: Config) -> Any:
-    if (spec := config.typed_value("train")) is None:
-        raise UserError(f"{config.files[0]} does not set `train`. Add: train = {{'class': ..., ...}}")
-    return spec

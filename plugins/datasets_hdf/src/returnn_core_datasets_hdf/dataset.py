@@ -1,22 +1,24 @@
 """HDFDataset: sequences stored one after another in HDF5 files."""
 
-import os
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
 from returnn_core import EpochContext, Seq, Stream, UserError
-from returnn_core.kit import Array, Batch, FilePath, Indices, PackedStrings, cf, pad, suggest
+from returnn_core.kit import Array, Batch, FilePath, FrameWindow, Indices, PackedStrings, cf, pad, suggest
 from returnn_core_datasets_hdf.column import Column, join
 from returnn_core_datasets_hdf.handles import LoadLock, descriptors, open_arrays
-from returnn_core_datasets_hdf.joining import joint_streams, read_layouts
+from returnn_core_datasets_hdf.joining import joint_streams, listed_paths, read_layouts
 from returnn_core_datasets_hdf.layout import INPUTS
 from returnn_core_datasets_hdf.tags import read_tags
-from returnn_core_datasets_hdf.window import odd_window, stack_frames, widened
 
 
 class HDFDataset:
-    """A `Source`. `cache_byte_size` is accepted for RETURNN's configs; it never changes a result."""
+    """A `Source` over the sequences of HDF5 `files`, one file after another.
+
+    Name it in a dataset dict: `{"class": "HDFDataset", "files": [...]}`. `window` puts each frame of `data`
+    side by side with its neighbours. `cache_byte_size` is accepted for RETURNN's configs; it never changes a result.
+    """
 
     def __init__(
         self,
@@ -27,14 +29,16 @@ class HDFDataset:
         window: int = 1,
         allow_external_files: bool = False,
     ) -> None:
-        self._window = odd_window(window)
-        paths = _paths(files)
-        layouts = read_layouts(map(cf, paths) if use_cache_manager else paths, allow_external_files)
+        self._window = FrameWindow(window)
+        paths = listed_paths(files)
+        if use_cache_manager:
+            paths = [cf(path) for path in paths]
+        layouts = read_layouts(paths, allow_external_files)
         self.streams: dict[str, Stream] = joint_streams(layouts, allow_external_files)
-        if self._window > 1 and layouts:
-            self.streams["data"] = widened(self.streams.get("data"), self._window)
+        if self._window.size > 1 and layouts:
+            self.streams["data"] = self._window.widen(self.streams.get("data"))
         self.target_keys = [key for key in self.streams if layouts[0].keys[key].name != INPUTS]
-        self._files, self._counts = [layout.file for layout in layouts], [layout.count for layout in layouts]
+        self._files = [layout.file for layout in layouts]
         self._columns = {key: Column(key, layouts) for key in self.streams}
         # The first column of each file's length table, which may be that of a dropped key.
         first_keys = {next(iter(layout.keys)) for layout in layouts}
@@ -52,7 +56,7 @@ class HDFDataset:
         if self._tags is None:
             with self._lock():
                 if self._tags is None:
-                    self._tags = read_tags(self._files, self._counts)
+                    self._tags = read_tags(self._files)
         return self._tags
 
     def lengths(self) -> Mapping[str, Array]:
@@ -65,13 +69,18 @@ class HDFDataset:
         """The time stamps of a sequence, one row per input frame. None if its file has none."""
         column = self._columns.get("data") or next(iter(self._columns.values()))
         (number,), (start,) = column.locate(np.array([range(len(self))[index]]))
-        file, stop = self._files[number], start + int(column.lengths[index])
+        file = self._files[number]
+        stop = start + int(column.lengths[index])
         stored = open_arrays.get(file).root.get("times")
-        if stored is not None and len(stored) < stop:
+        if stored is None:
+            return None
+        times = np.asarray(stored[start:stop])
+        file.check_unchanged()
+        if len(stored) < stop:
             raise UserError(
                 f"{file.path}: 'times' has {len(stored)} rows, fewer than the inputs. Write the file again."
             )
-        return None if stored is None else np.asarray(stored[start:stop])
+        return times
 
     def read(self, indices: Indices, epoch: EpochContext) -> list[Seq]:
         return self._read(indices, self._columns)
@@ -80,7 +89,7 @@ class HDFDataset:
         for key in keys:
             if key not in self._columns:
                 raise UserError(f"There is no data key {key!r}. {suggest(key, self._columns)}")
-        if self._window > 1 or not all(self._columns[key].uniform for key in keys):
+        if self._window.size > 1 or not all(self._columns[key].uniform for key in keys):
             return pad(self._read(indices, keys), keys)
         tags = self.tags().take(indices)
         data = {key: self._columns[key].read_padded(indices, tags) for key in keys}
@@ -98,15 +107,8 @@ class HDFDataset:
         seqs = [Seq(tag, {}) for tag in tags]
         for key in keys:
             arrays = self._columns[key].read(indices, tags)
-            if key == "data" and self._window > 1:
-                arrays = [stack_frames(array, self._window) for array in arrays]
+            if key == "data" and self._window.size > 1:
+                arrays = [self._window.stack(array) for array in arrays]
             for seq, array in zip(seqs, arrays, strict=True):
                 seq.data[key] = array
         return seqs
-
-
-def _paths(files: Iterable[FilePath] | FilePath) -> list[FilePath]:
-    paths = [files] if isinstance(files, str | os.PathLike) or not isinstance(files, Iterable) else list(files)
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise UserError(f"The option 'files' is {files!r:.200}. Give a list of one or more HDF file names.")
-    return paths

@@ -20,7 +20,10 @@ _LEFT_OUT = ("raw", "orth")
 
 
 class HDFDatasetWriter:
-    """The file appears at `close()`, or when a `with` block ends without an exception. It replaces any of its name."""
+    """Writes one epoch of a dataset to a file for HDFDataset, with `dump_from_dataset`.
+
+    The file appears at `close()`, or when a `with` block ends without an exception. It replaces any of its name.
+    """
 
     def __init__(self, filename: FilePath) -> None:
         self.filename = os.fspath(filename)
@@ -40,9 +43,10 @@ class HDFDatasetWriter:
             raise UserError(f"The writer of {self.filename} is used up. Open a new one for each dump.")
         try:
             with ExitStack() as opened:
-                source = dataset if isinstance(dataset, Dataset) else opened.enter_context(open_dataset(dataset))
-                dump = _Dump(self._draft, source)
-                for seq in _selected(source.epoch(epoch), start_seq, end_seq, use_progress_bar):
+                if not isinstance(dataset, Dataset):
+                    dataset = opened.enter_context(open_dataset(dataset))
+                dump = _Dump(self._draft, dataset)
+                for seq in _selected(dataset.epoch(epoch), start_seq, end_seq, use_progress_bar):
                     dump.add(seq)
                 dump.finish()
         except BaseException:
@@ -51,6 +55,7 @@ class HDFDatasetWriter:
         self._dumped = True
 
     def close(self) -> None:
+        """Give the finished file its name."""
         if self._draft.is_open and self._dumped:
             self._draft.publish()
         elif self._draft.is_open:
@@ -69,7 +74,10 @@ class HDFDatasetWriter:
 def _selected(epoch: Epoch, start: int, end: float, report: bool) -> Iterator[Seq]:
     if not 0 <= start <= end:
         raise UserError(f"start_seq is {start} and end_seq is {end}. Use 0 <= start_seq <= end_seq.")
-    count, total = 0, None if epoch.size is None else min(epoch.size, end + 1) - start
+    count = 0
+    total = None
+    if epoch.size is not None:
+        total = min(epoch.size, end + 1) - start
     with closing(epoch.numbered(start)) as numbered, Progress("Storing", total, "seqs") as progress:
         for position, seq in numbered:
             if position <= end:
@@ -93,7 +101,11 @@ def _array_names(dataset: Dataset) -> dict[str, str]:
     if not keys:
         raise UserError(f"Dataset {dataset.name!r} has no keys besides {_LEFT_OUT}, which are not stored. Add one.")
     inputs = [key for key in keys if key not in dataset.target_keys]
-    names = {"data" if "data" in inputs else inputs[0]: INPUTS} if inputs else {}
+    names = {}
+    if "data" in inputs:
+        names["data"] = INPUTS
+    elif inputs:
+        names[inputs[0]] = INPUTS
     targets = {key: key for key in keys if key not in names}
     if "data" in targets:
         targets["data"] = "data" if "classes" in targets else "classes"
@@ -131,9 +143,10 @@ class _Dump:
                     describe_target(root, name, self._dim(key), ndim, _storable(labels, key))
             root["seqTags"] = fixed_width(self._tags)
             root["seqLengths"] = np.array(self._lengths, np.int32).reshape(len(self._tags), -1)
-            first = next(iter(self._names))
-            has_inputs = self._names[first] == INPUTS
-            root.attrs["inputPattSize"] = self._dim("data" if "data" in self._names and not has_inputs else first)
+            main_key = next(iter(self._names))
+            if self._names[main_key] != INPUTS and "data" in self._names:
+                main_key = "data"
+            root.attrs["inputPattSize"] = self._dim(main_key)
 
     def _frames(self, seq: Seq, key: str) -> Array:
         if key not in seq.data:
@@ -146,7 +159,9 @@ class _Dump:
 
     def _dim(self, key: str) -> int:
         row_shape = self._appenders[key].row_shape
-        return row_shape[-1] if row_shape else self._streams[key].dim or 1
+        if row_shape:
+            return row_shape[-1]
+        return self._streams[key].dim or 1
 
 
 def _storable(labels: Any, key: str) -> list[bytes]:

@@ -42,9 +42,12 @@ def direct_reader(array: h5py.Dataset) -> DirectReader | None:
     """For a plain array. None if parts of it were never written, and so have no address."""
     row_bytes = array.nbytes // len(array)
     if not array.chunks:
-        address = array.id.get_offset() if array.id.get_storage_size() == array.nbytes else None
-        return None if address is None else _Contiguous(address, row_bytes)
-    if (addresses := _chunk_addresses(array)) is None:
+        address = array.id.get_offset()
+        if address is None or array.id.get_storage_size() != array.nbytes:
+            return None
+        return _Contiguous(address, row_bytes)
+    addresses = _chunk_addresses(array)
+    if addresses is None:
         return None
     if array.chunks[1:] == array.shape[1:]:
         return _FullWidthChunks(addresses.ravel(), array.chunks[0], row_bytes)
@@ -67,7 +70,9 @@ def _chunk_addresses(array: h5py.Dataset) -> Array | None:
         return None
     addresses = np.full(grid, -1, np.int64)
     addresses[tuple(places.T)] = np.frombuffer(found, np.int64)
-    return addresses if addresses.min() >= 0 else None
+    if addresses.min() < 0:
+        return None
+    return addresses
 
 
 def _bytes_of(out: Array) -> memoryview:

@@ -5,17 +5,18 @@ import resource
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
+import attrs
 import h5py
 
 from returnn_core import UserError
-from returnn_core.kit import Array, FilePath, log, require_file
+from returnn_core.kit import Array, FilePath, FileStamp, log
 
 T = TypeVar("T")
 
 # What h5py raises for a damaged file depends on where the library notices it.
-H5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
+H5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, MemoryError)
 _MIN_CACHE_BYTES = 1 << 20
 _LOCKING_CLASH = (
     "Other code in this process has {} open with file locking, and HDF5 allows one setting per file. "
@@ -55,31 +56,23 @@ def _open_unlocked(path: str) -> h5py.File:
     raise UserError(_LOCKING_CLASH.format(path))
 
 
-class KnownFile(NamedTuple):
+@attrs.frozen(eq=False)
+class KnownFile:
     """A file as it was when the dataset opened. Offsets from then must not be used on another file of that name."""
 
     path: str
     size: int
-    inode: int
-    modified: int
+    stamp: FileStamp
 
     @classmethod
     def at(cls, path: FilePath) -> Self:
-        name = os.path.abspath(require_file(path))
-        status = os.stat(name)
-        return cls(name, status.st_size, status.st_ino, status.st_mtime_ns)
+        stamp = FileStamp(path)
+        # While a file is open anywhere in the process, HDF5 shows every new opening the layout that it read first.
+        open_arrays.drop_path(stamp.path)
+        return cls(stamp.path, os.path.getsize(stamp.path), stamp)
 
     def check_unchanged(self) -> None:
-        try:
-            status = os.stat(self.path)
-        except OSError as error:
-            raise UserError(f"{self.path} is gone since the dataset opened ({error.strerror}). Put it back.") from None
-        # A new time alone is a `touch`, and a new inode alone is a remount or a faithful copy.
-        if status.st_size != self.size or (status.st_ino != self.inode and status.st_mtime_ns != self.modified):
-            raise self.changed()
-
-    def changed(self) -> UserError:
-        return UserError(f"{self.path} has changed since the dataset opened. Start again, and leave it as it is.")
+        self.stamp.check()
 
 
 class Descriptor:
@@ -97,10 +90,13 @@ class Descriptor:
     def fill(self, buffer: memoryview, address: int) -> None:
         if address + len(buffer) > self._file.size:
             raise OSError("its address lies beyond the end of the file")
-        while (count := os.preadv(self._number, [buffer], address)) < len(buffer):
+        count = os.preadv(self._number, [buffer], address)
+        while count < len(buffer):
             if not count:
-                raise self._file.changed()
-            buffer, address = buffer[count:], address + count
+                raise OSError("the file ends too early")
+            buffer = buffer[count:]
+            address += count
+            count = os.preadv(self._number, [buffer], address)
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:  # At exit, `os` may go first.
         if self._number >= 0:
@@ -112,13 +108,10 @@ class OpenArrays:
 
     def __init__(self, file: KnownFile) -> None:
         self.root = open_hdf(file.path)
-        self._file, self._descriptor = file, self.root.id.get_vfd_handle()
         self._arrays: dict[str, h5py.Dataset] = {}
 
     def read_into(self, out: Array, name: str, start: int) -> None:
         out[...] = self.array(name)[start : start + len(out)]
-        if os.fstat(self._descriptor).st_size < self._file.size:  # HDF5 reads zeros beyond the end.
-            raise self._file.changed()
 
     def array(self, name: str) -> h5py.Dataset:
         if name not in self._arrays:
@@ -142,7 +135,9 @@ class _Pool(Generic[T]):
     """The most recently used handles. One that drops out closes when the last thread that reads from it lets go."""
 
     def __init__(self, open_file: Callable[[KnownFile], T], most: int, share_of_limit: float) -> None:
-        self._open, self._most, self._share = open_file, most, share_of_limit
+        self._open = open_file
+        self._most = most
+        self._share = share_of_limit
         self.reset()
 
     def reset(self) -> None:
@@ -151,13 +146,16 @@ class _Pool(Generic[T]):
 
     def get(self, file: KnownFile) -> T:
         with self._lock:
-            if (handle := self._handles.get(file)) is not None:
+            handle = self._handles.get(file)
+            if handle is not None:
                 self._handles.move_to_end(file)
                 return handle
         file.check_unchanged()
         handle = self._open(file)
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        room = self._most if limit == resource.RLIM_INFINITY else min(self._most, max(1, int(limit * self._share)))
+        room = self._most
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if limit != resource.RLIM_INFINITY:
+            room = min(room, max(1, int(limit * self._share)))
         with self._lock:
             self._handles[file] = handle
             dropped = [self._handles.popitem(last=False) for _ in range(len(self._handles) - room)]
@@ -167,6 +165,12 @@ class _Pool(Generic[T]):
     def drop(self, file: KnownFile) -> T | None:
         with self._lock:
             return self._handles.pop(file, None)
+
+    def drop_path(self, path: str) -> None:
+        with self._lock:
+            files = [file for file in self._handles if file.path == path]
+        for file in files:
+            self.drop(file)
 
 
 descriptors = _Pool(Descriptor, most=1024, share_of_limit=1 / 4)

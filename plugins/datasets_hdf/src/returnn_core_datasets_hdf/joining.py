@@ -1,5 +1,6 @@
 """Several files as one corpus: what they must have in common, and whose labels count."""
 
+import os
 from collections.abc import Iterable, Sequence
 
 import attrs
@@ -13,24 +14,40 @@ from returnn_core_datasets_hdf.storage import find_array
 from returnn_core_datasets_hdf.strings import NO_LABELS, read_strings
 
 
+def listed_paths(files: Iterable[FilePath] | FilePath) -> list[FilePath]:
+    """The option `files` as a list."""
+    paths = []
+    if isinstance(files, str | os.PathLike):
+        paths = [files]
+    elif isinstance(files, Iterable):
+        paths = list(files)
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise UserError(f"The option 'files' is {files!r:.200}. Give a list of one or more HDF file names.")
+    return paths
+
+
 def read_layouts(paths: Iterable[FilePath], allow_external: bool) -> list[Layout]:
     """The files that have sequences. One error names all files that are bad or do not fit the first."""
     layouts: list[Layout] = []
 
     def add(path: FilePath) -> None:
         layout = read_layout(path, allow_external)
-        if layout.count:
-            _check_fit(layout, layouts[0] if layouts else layout)
-            layouts.append(layout)
-        else:
+        if not layout.count:
             log.warning("%s has no sequences.", layout.file.path)
+            return
+        if layouts:
+            _check_fit(layout, layouts[0])
+        layouts.append(layout)
 
     try_each(add, paths, "files are bad")
-    if larger := [layout for layout in layouts if len(layout.keys) > len(layouts[0].keys)]:
+    larger = [layout for layout in layouts if len(layout.keys) > len(layouts[0].keys)]
+    if larger:
         dropped = sorted({key for layout in larger for key in layout.keys} - layouts[0].keys.keys())
         log.warning(
             "Dropping the keys %s of %s, as the first file, %s, lacks them.",
-            *(examples(dropped, 30), examples([layout.file.path for layout in larger]), layouts[0].file.path),
+            examples(dropped, 30),
+            examples([layout.file.path for layout in larger]),
+            layouts[0].file.path,
         )
     return layouts
 
@@ -47,17 +64,22 @@ def _check_fit(layout: Layout, first: Layout) -> None:
 
 
 def joint_streams(layouts: Sequence[Layout], allow_external: bool) -> dict[str, Stream]:
-    keys = layouts[0].keys if layouts else {}
+    if not layouts:
+        return {}
+    keys = layouts[0].keys
     return {key: attrs.evolve(keys[key].stream, labels=_labels(layouts, key, allow_external)) for key in keys}
 
 
 def _labels(layouts: Sequence[Layout], key: str, allow_external: bool) -> list[str] | None:
     """The first list wins, even if it is empty."""
     for layout in layouts:
-        if name := layout.keys[key].labels_name:
+        name = layout.keys[key].labels_name
+        if name:
             with open_hdf(layout.file.path) as root, error_context(layout.file.path):
                 labels = _read_labels(root, name, allow_external)
-            return None if labels in ([], NO_LABELS) else labels
+            if labels in ([], NO_LABELS):
+                return None
+            return labels
     return None
 
 

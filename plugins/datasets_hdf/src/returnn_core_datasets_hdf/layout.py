@@ -9,7 +9,7 @@ import numpy as np
 from returnn_core import Stream, UserError
 from returnn_core.kit import Array, FilePath, error_context
 from returnn_core_datasets_hdf.handles import H5_ERRORS, KnownFile, open_hdf
-from returnn_core_datasets_hdf.storage import find_array
+from returnn_core_datasets_hdf.storage import check_size, find_array
 
 INPUTS = "inputs"
 _REWRITE = "Write the file again."
@@ -42,7 +42,9 @@ class Layout:
 
     @property
     def sort_lengths(self) -> Array:
-        return next(iter(self.keys.values())).lengths if self.keys else np.zeros(0, np.int32)
+        if not self.keys:
+            return np.zeros(0, np.int32)
+        return next(iter(self.keys.values())).lengths
 
     @property
     def count(self) -> int:
@@ -75,19 +77,25 @@ class _Inspection:
         return all(self._root.id.links.exists("/".join(path[: n + 1]).encode()) for n in range(len(path)))
 
     def _array(self, name: str) -> h5py.Dataset:
-        if (array := find_array(self._root, name, self._allow_external)) is None:
+        array = find_array(self._root, name, self._allow_external)
+        if array is None:
             raise UserError(f"There is no array {name!r}. Use a file from SimpleHDFWriter or `returnn-core hdf-dump`.")
         return array
 
     def _count_tags(self) -> int:
         array = self._array("seqTags")
+        check_size(array)
         if array.shape[0] and (not h5py.check_string_dtype(array.dtype) or array.size != array.shape[0]):
             raise UserError(f"'seqTags' holds {array.dtype} in the shape {array.shape}. Store a flat list of strings.")
         return int(array.shape[0])
 
     def _array_names(self) -> dict[str, str]:
-        targets = sorted(self._root["targets/data"]) if self._has("targets", "data") else []
-        names = {"data": INPUTS} if self._has(INPUTS) else {}
+        names = {}
+        if self._has(INPUTS):
+            names["data"] = INPUTS
+        targets = []
+        if self._has("targets", "data"):
+            targets = sorted(self._root["targets/data"])
         if names and "data" in targets:
             raise UserError("Both 'inputs' and a target claim the key 'data'. Rename the target.")
         return names | {key: f"targets/data/{key}" for key in targets}
@@ -104,6 +112,7 @@ class _Inspection:
             raise UserError(
                 f"'seqLengths' holds {stored.dtype} in the shape {stored.shape}. Store a table of integers."
             )
+        check_size(stored)
         table: Array = stored[...]
         if table.ndim == 1:
             return np.broadcast_to(table[:, None], (tags, len(names)))
@@ -121,7 +130,11 @@ class _Inspection:
             raise UserError(f"{name!r} holds {array.dtype}. Store numbers or strings.")
         dtype = np.dtype(object if is_text else array.dtype.name)
         rows, *row_shape = array.shape
-        dim = row_shape[-1] if row_shape else self._declared_dim(key, name) if dtype.kind in "iu" else None
+        dim = None
+        if row_shape:
+            dim = row_shape[-1]
+        elif dtype.kind in "iu":
+            dim = self._declared_dim(key, name)
         labels = ("labels",) if name == INPUTS else ("targets", "labels", key)
         labels_name = "/".join(labels) if self._has(*labels) else None
         return StoredKey(name, dtype, tuple(row_shape), dim, _checked_lengths(column, name, rows), labels_name)
@@ -147,6 +160,7 @@ def _checked_lengths(column: Array, name: str, rows: int) -> Array:
             f"Row {position} of 'seqLengths' gives the length {checked[position]}, but {name!r} has {rows} frames. "
             + _REWRITE
         )
-    if (total := int(lengths.sum(dtype=np.int64))) != rows:
+    total = int(lengths.sum(dtype=np.int64))
+    if total != rows:
         raise UserError(f"'seqLengths' adds up to {total} frames for {name!r}, which has {rows}. {_REWRITE}")
     return lengths

@@ -6,7 +6,10 @@ from returnn_core.hookspecs import Command, Rewriter
 
 @hookimpl
 def offer_datasets() -> dict[str, str]:
-    return {"HDFDataset": "returnn_core_datasets_hdf.dataset:HDFDataset"}
+    return {
+        "HDFDataset": "returnn_core_datasets_hdf.dataset:HDFDataset",
+        "NextGenHDFDataset": "returnn_core_datasets_hdf.next_gen:NextGenHDFDataset",
+    }
 
 
 @hookimpl

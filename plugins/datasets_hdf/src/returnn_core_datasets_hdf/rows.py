@@ -16,7 +16,8 @@ _BLOCK_ROWS = 1 << 16  # HDF5 needs kilobytes for each chunk of a read, and a ch
 
 class Rows:
     def __init__(self, file: KnownFile, name: str) -> None:
-        self.file, self.name = file, name
+        self.file = file
+        self.name = name
         self._lock = LoadLock()
         self._direct: DirectReader | None = None
         self._reads_until_direct: float | None = None  # None before the first read.
@@ -25,18 +26,20 @@ class Rows:
         """Fill the contiguous array `out` with the rows from `start` on."""
         if not out.size:
             return
-        if direct := self._direct or self._count_reads(1):
+        direct = self._direct or self._count_reads(1)
+        if direct:
             direct.read_into(out, start, descriptors.get(self.file))
         else:
             open_arrays.get(self.file).read_into(out, self.name, start)
 
-    def read_all_into(self, out: Array) -> None:
+    def read_all_into(self, out: Array, start: int = 0) -> None:
+        """`read_into` for many rows at once."""
         if not out.size:
             return
         self._count_reads(out.size)
         step = min(max(1, _BLOCK_BYTES // out[:1].nbytes), _BLOCK_ROWS)
-        for start in range(0, len(out), step):
-            self.read_into(out[start : start + step], start)
+        for first in range(0, len(out), step):
+            self.read_into(out[first : first + step], start + first)
 
     def _array(self) -> h5py.Dataset:
         return open_arrays.get(self.file).array(self.name)
@@ -64,7 +67,10 @@ class Rows:
         if not complete:
             log.warning(
                 "%s: parts of %r were never written, and read as %s. If its writer stopped early, write it again.",
-                *(self.file.path, self.name, array.fillvalue),
+                self.file.path,
+                self.name,
+                array.fillvalue,
             )
-        plain = complete and is_plain(array, open_arrays.get(self.file).root)
-        return chunks / _CHUNKS_LISTED_PER_READ if plain else math.inf
+        if complete and is_plain(array, open_arrays.get(self.file).root):
+            return chunks / _CHUNKS_LISTED_PER_READ
+        return math.inf

@@ -18,7 +18,11 @@ from returnn_core_datasets_hdf.strings import encode, fixed_width
 
 
 class SimpleHDFWriter:
-    """The file appears at `close()`, or when a `with` block ends without an exception."""
+    """Writes padded batches to a file for HDFDataset. It appears at `close()`, or when a `with` block ends well.
+
+    `dim` is the size of the last axis, or the number of classes. `ndim` counts the axes of one sequence, so sparse data
+    needs 1. `extra_type` declares further keys as `{key: (dim, ndim, dtype)}`.
+    """
 
     def __init__(
         self,
@@ -31,8 +35,12 @@ class SimpleHDFWriter:
         extend_existing_file: bool = False,
         extra_labels: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self.filename, self.dim, self.labels = os.fspath(filename), dim, labels
-        self.ndim = ndim if ndim is not None else 1 if dim is None else 2
+        self.filename = os.fspath(filename)
+        self.dim = dim
+        self.labels = labels
+        if ndim is None:
+            ndim = 1 if dim is None else 2
+        self.ndim = ndim
         self.extend_existing_file = extend_existing_file
         if not extend_existing_file and os.path.exists(filename):
             raise UserError(f"{filename} exists already. Remove it, or pass extend_existing_file=True.")
@@ -48,11 +56,17 @@ class SimpleHDFWriter:
         self._tags = Appender("seqTags", TEXT, ())
         self._lengths: Appender | None = None  # From the first sequence on, which fixes the keys.
         self._continues = False
-        if extend_existing_file and (existing := appenders_to_extend(self.filename, dim, self._labels, self._keys)):
-            self._tags, self._lengths, self._keys = existing
-            self._continues = True
+        if extend_existing_file:
+            existing = appenders_to_extend(self.filename, dim, self._labels, self._keys)
+            if existing:
+                self._tags, self._lengths, self._keys = existing
+                self._continues = True
         self._draft = Draft(filename, from_copy=self._continues)
-        self.tmp_filename = self._draft.temporary
+
+    @property
+    def tmp_filename(self) -> str:
+        """Where the file lies until it is closed."""
+        return self._draft.temporary
 
     def insert_batch(
         self,
@@ -61,7 +75,10 @@ class SimpleHDFWriter:
         seq_tag: Sequence[str | bytes] | Array,
         extra: Mapping[str, ArrayLike] | None = None,
     ) -> None:
-        """A batch that is refused leaves the writer as it was."""
+        """Add a batch that is padded exactly to its longest sequence. One that is refused changes nothing.
+
+        `seq_len` is a list, or `{axis: list}` for several dynamic axes. `extra` has further keys, stored whole.
+        """
         with error_context(self.filename):
             if not self._draft.is_open:
                 raise UserError("The writer is closed, or has failed. Open a new one.")
@@ -79,7 +96,9 @@ class SimpleHDFWriter:
         table = np.zeros((len(tags), max(len(keys), 2)), np.int32)  # Without targets, RETURNN wants a dummy column.
         for column, key in enumerate(["data", *sorted(keys.keys() - {"data"})]):
             table[:, column] = lengths[key]
-        self._keys, self._lengths = keys, self._lengths or Appender("seqLengths", table.dtype, table.shape[1:])
+        self._keys = keys
+        if self._lengths is None:
+            self._lengths = Appender("seqLengths", table.dtype, table.shape[1:])
         with self._draft.writing():
             for key, rows in frames.items():
                 keys[key].add(rows, self._draft.root)
@@ -87,6 +106,7 @@ class SimpleHDFWriter:
             self._lengths.add(table[:, : self._lengths.row_shape[0]], self._draft.root)
 
     def close(self) -> None:
+        """Finish the file and give it its name."""
         if not self._draft.is_open:
             return
         root = self._draft.root
@@ -123,7 +143,8 @@ class SimpleHDFWriter:
             raise UserError(f"inputs has the shape {batch.shape}, but dim is {self.dim}. Make the last axis agree.")
         lengths: dict[str, Array | int] = {"data": table.prod(axis=1)}
         derived = {"sizes": table} if table.shape[1] > 1 else {}
-        if taken := extra.keys() & {"data", *derived}:
+        taken = extra.keys() & {"data", *derived}
+        if taken:
             raise UserError(f"The key {taken.pop()!r} of extra is used for the inputs. Choose another name.")
         for key, value in {**extra, **derived}.items():
             rows = as_array(value, f"the extra {key!r}")
@@ -134,7 +155,8 @@ class SimpleHDFWriter:
         return frames, lengths
 
     def _appenders_for(self, frames: Mapping[str, Array]) -> dict[str, Appender]:
-        if missing := self._keys.keys() - frames.keys():
+        missing = self._keys.keys() - frames.keys()
+        if missing:
             raise UserError(f"This batch lacks the extra {min(missing)!r}. Give every key in every batch.")
         new = [key for key in frames if key not in self._keys]
         if new and self._lengths:

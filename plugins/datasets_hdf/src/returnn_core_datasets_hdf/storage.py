@@ -7,6 +7,16 @@ import h5py
 from returnn_core import UserError
 from returnn_core_datasets_hdf.handles import open_hdf
 
+MAX_ARRAY_BYTES = 4 << 30  # For what is read whole. A small file can claim any shape.
+
+
+def check_size(array: h5py.Dataset) -> None:
+    if array.nbytes > MAX_ARRAY_BYTES:
+        raise UserError(
+            f"{array.name[1:]!r} has the shape {array.shape}, more than the limit of {MAX_ARRAY_BYTES:,} bytes. "
+            "Split the file, or restore it if it is damaged."
+        )
+
 
 def find_array(root: h5py.File, name: str, allow_external: bool) -> h5py.Dataset | None:
     """None if the file has no such entry."""
@@ -19,9 +29,11 @@ def find_array(root: h5py.File, name: str, allow_external: bool) -> h5py.Dataset
         raise UserError(f"{name!r} is damaged, or a link to something absent. Restore it or its target.") from None
     if not isinstance(found, h5py.h5d.DatasetID) or not found.rank:
         raise UserError(f"{name!r} is not an array. Write the file again in the layout of HDFDataset.")
-    array, creation = h5py.Dataset(found, readonly=True), found.get_create_plist()
-    virtual = creation.get_layout() == h5py.h5d.VIRTUAL
-    sources = array.virtual_sources() if virtual else []
+    array = h5py.Dataset(found, readonly=True)
+    creation = found.get_create_plist()
+    sources = []
+    if creation.get_layout() == h5py.h5d.VIRTUAL:
+        sources = array.virtual_sources()
     linked = found.fileno != root.id.fileno or creation.get_external_count()
     if not allow_external and (linked or any(source.file_name != "." for source in sources)):
         raise UserError(
@@ -31,7 +43,8 @@ def find_array(root: h5py.File, name: str, allow_external: bool) -> h5py.Dataset
     for source in sources:
         _check_virtual_source(array, source.file_name, source.dset_name)
     for position in range(creation.get_external_count()):
-        if not os.path.isfile(path := os.fsdecode(creation.get_external(position)[0])):
+        path = os.fsdecode(creation.get_external(position)[0])
+        if not os.path.isfile(path):
             raise UserError(f"{name!r} is stored in {path}, which does not exist. Put that file back.")
     for position in range(creation.get_nfilters()):
         code, _, _, title = creation.get_filter(position)

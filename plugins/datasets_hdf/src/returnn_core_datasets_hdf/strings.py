@@ -7,16 +7,17 @@ import numpy as np
 
 from returnn_core import UserError
 from returnn_core.kit import Array
+from returnn_core_datasets_hdf.storage import check_size
 
 NO_LABELS = ["dummy-label"]
 
 _BLOCK = 1 << 14
 
 
-def terminated_blocks(array: h5py.Dataset, start: int, stop: int) -> Iterator[bytes]:
-    """These strings of an array as UTF-8, each up to its first NUL and followed by one."""
-    for first in range(start, stop, _BLOCK):
-        strings = array[first : min(first + _BLOCK, stop)].ravel().tolist()
+def terminated_blocks(array: h5py.Dataset) -> Iterator[bytes]:
+    """The strings of an array as UTF-8, each up to its first NUL and followed by one."""
+    for first in range(0, len(array), _BLOCK):
+        strings = array[first : first + _BLOCK].ravel().tolist()
         block = b"\0".join(strings) + b"\0"
         if block.count(0) != len(strings):
             block = b"".join(string.partition(b"\0")[0] + b"\0" for string in strings)
@@ -32,7 +33,8 @@ def terminated_blocks(array: h5py.Dataset, start: int, stop: int) -> Iterator[by
 
 
 def read_strings(array: h5py.Dataset) -> list[str]:
-    return b"".join(terminated_blocks(array, 0, len(array))).decode().split("\0")[:-1]
+    check_size(array)
+    return b"".join(terminated_blocks(array)).decode().split("\0")[:-1]
 
 
 def encode(strings: Iterable[object], what: str) -> list[bytes]:
@@ -44,7 +46,9 @@ def _encode(string: object, what: str) -> bytes:
     if not isinstance(string, str | bytes):
         raise UserError(f"The {what} {string!r:.80} is not a string. Convert it with str().")
     try:
-        encoded = string.encode() if isinstance(string, str) else string.decode().encode()
+        if isinstance(string, bytes):
+            string = string.decode()
+        encoded = string.encode()
     except UnicodeError:
         raise UserError(f"The {what} {string!r:.80} is not valid UTF-8. Correct it.") from None
     if 0 in encoded:

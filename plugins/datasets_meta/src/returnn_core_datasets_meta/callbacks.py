@@ -5,8 +5,7 @@ from itertools import count, islice
 from typing import Any
 
 from returnn_core import TensorDict, UserError
-from returnn_core.kit import suggest
-from returnn_core_datasets_meta.members import checked_count
+from returnn_core.kit import suggest, whole_number
 
 
 class Sequential:
@@ -31,13 +30,14 @@ class LaplaceOrdering:
     preserves_num_seqs = True
 
     def __init__(self, num_seqs_per_bin: int, length_key: str = "data") -> None:
-        self.num_seqs_per_bin = checked_count(num_seqs_per_bin, "num_seqs_per_bin")
+        self.num_seqs_per_bin = whole_number(num_seqs_per_bin, "num_seqs_per_bin", 1)
         self.length_key = length_key
 
     def __call__(self, iterator: Iterable[TensorDict], **_: Any) -> Iterator[TensorDict]:
         remaining = iter(iterator)
         for number in count():
-            if not (group := list(islice(remaining, self.num_seqs_per_bin))):
+            group = list(islice(remaining, self.num_seqs_per_bin))
+            if not group:
                 return
             progress = [seq.data.get("complete_frac") for seq in group]  # It stays in place, and so keeps rising.
             for seq, done in zip(sorted(group, key=self._length, reverse=number % 2 == 1), progress, strict=True):

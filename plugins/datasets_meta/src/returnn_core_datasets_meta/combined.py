@@ -9,33 +9,33 @@ import numpy as np
 
 from returnn_core import Dataset, Stream, UserError
 from returnn_core.kit import (
+    ORDER_OPTIONS,
     Array,
     Corpus,
     DatasetOptions,
     Epoch,
     Ordering,
-    forward_compatible_kwargs,
     log,
     require_file,
     suggest,
     try_each,
 )
 from returnn_core_datasets_meta import combined_orders
+from returnn_core_datasets_meta.combined_sampling import Sampling, is_whole
 from returnn_core_datasets_meta.combined_view import MemberView
 from returnn_core_datasets_meta.members import (
     UNSHARDED,
-    checked_count,
     checked_dict,
     cut_epoch,
     epoch_tags,
     is_pair,
     member_stream,
     open_leader,
-    stream_difference,
+    streams_difference,
     with_dims,
 )
 from returnn_core_datasets_meta.mixed import Schedule, known_sizes, mix
-from returnn_core_datasets_meta.taking_turns import TurnStream, earliest
+from returnn_core_datasets_meta.taking_turns import earliest, take_turns
 
 _FILTERS = ("seq_list_filter_file", "unique_seq_tags", "epoch_wise_filter")
 _CUTS = ("partition_epoch", "repeat_epoch")
@@ -43,6 +43,8 @@ _OWN_MODES = {"random_dataset": _FILTERS, "interleave": _FILTERS + _CUTS}  # Wit
 
 
 class CombinedDataset(Dataset):
+    """Each member makes its own epoch. Together these are the pool, which this dataset samples from and orders."""
+
     def __init__(
         self,
         options: DatasetOptions,
@@ -50,6 +52,7 @@ class CombinedDataset(Dataset):
         datasets: Mapping[str, Any],
         data_map: Mapping[tuple[str, str], str],
         sampling_sizes: int | Mapping[str, int] | None = None,
+        weights: Mapping[str, float] | None = None,
         interleave_gumbel_scale: float | str | None = None,
         data_dims: Mapping[str, Any] | None = None,
         data_dtypes: Mapping[str, str] | None = None,
@@ -57,10 +60,11 @@ class CombinedDataset(Dataset):
         super().__init__(options)
         sub_keys = _sub_keys(data_map, checked_dict(datasets, "datasets", "{name: dataset}"))
         self._gumbel_scale = self._checked_scale(interleave_gumbel_scale)
-        self._sampling_sizes = None if sampling_sizes is None else self._shares(sampling_sizes, list(sub_keys))
+        self._sampling = Sampling.parse(options, list(sub_keys), sampling_sizes, weights)
+        options.claim(*ORDER_OPTIONS)
         if not callable(options.seq_ordering):
             self._check_mode(options.seq_ordering)
-        members = dict(try_each(lambda name: (name, open_leader(self, datasets[name], name)), sub_keys))
+        members = dict(try_each(lambda name: (name, self._open_to_mix(datasets[name], name)), sub_keys))
         sources: dict[str, dict[str, Stream]] = {key: {} for key in data_map.values()}
         for (name, sub_key), key in data_map.items():
             sources[key][name] = member_stream(members[name], sub_key)
@@ -70,8 +74,7 @@ class CombinedDataset(Dataset):
         self._warn_if_parts_overlap()
 
     def plan(self, number: int) -> Epoch:
-        ordering = self.options.seq_ordering
-        mode = ordering(epoch=number, **forward_compatible_kwargs()) if callable(ordering) else ordering
+        mode = self.options.ordering(number)
         self._check_mode(mode)
         parts = try_each(lambda view: view.epoch(number), self._views)
         sizes = known_sizes(parts)
@@ -84,10 +87,27 @@ class CombinedDataset(Dataset):
             return self._without_sizes(number, parts, mode)
         return mix(self, number, parts, self._schedule(number, parts, sizes, mode))
 
+    def can_reshard_after(self, number: int) -> bool:
+        # Sampling walks through each shard of a divided member at its own pace, so their passes end at different times.
+        if self._sampling is not None and not all(map(is_whole, self.members)):
+            return False
+        return super().can_reshard_after(number)
+
+    def fingerprint(self, number: int) -> dict[str, Any]:
+        return {"sampling": str(self._sampling), "interleave_gumbel_scale": str(self._gumbel_scale)}
+
+    def _open_to_mix(self, spec: Any, name: str) -> Dataset:
+        """Ranks divide the draws and not the members, so that an epoch has the same sequences on any number of them."""
+        ranks = self.options.ranks
+        if self._sampling is not None and self.options.num_shards == ranks.size and not ranks.seed_by_rank:
+            return self.open_member(spec, name, UNSHARDED)
+        return open_leader(self, spec, name)
+
     def _schedule(self, number: int, parts: Sequence[Epoch], sizes: Sequence[int], mode: str) -> Schedule:
-        counts = sizes
-        if self._sampling_sizes is not None:
-            counts = [wanted if size else 0 for wanted, size in zip(self._sampling_sizes, sizes, strict=True)]
+        counts, sampled = sizes, None
+        if self._sampling is not None:
+            sampled = self._sampling.places(number, self.members, sizes)
+            counts = [len(places) for places in sampled]
         seed = self.options.seed(number)
         if mode == "random_dataset":
             pool = Schedule.of_owners(combined_orders.shuffled_owners(counts, seed))
@@ -95,9 +115,9 @@ class CombinedDataset(Dataset):
             pool = Schedule.of_owners(combined_orders.interleaved_owners(counts, self._gumbel_scale, seed))
         else:
             pool = Schedule.chained(counts)
-        if self._sampling_sizes is not None:
-            places = ((number - 1) * np.array(counts)[pool.owners] + pool.places) % np.array(sizes)[pool.owners]
-            pool = Schedule(pool.owners, places)
+        if sampled is not None:
+            rows = np.cumsum([0, *counts])[pool.owners] + pool.places
+            pool = Schedule(pool.owners, np.concatenate(sampled)[rows])
         if mode in _OWN_MODES or not sum(counts):
             return pool.at(cut_epoch(self.options, sum(counts), number))
         options = attrs.evolve(self.options, seq_ordering=mode, **UNSHARDED)  # The members have done the sharding.
@@ -112,9 +132,11 @@ class CombinedDataset(Dataset):
             "interleave": lambda: combined_orders.interleaving(self._gumbel_scale, seed),
             "random_dataset": lambda: combined_orders.drawing(seed),
         }
-        if mode not in choosers or self._sampling_sizes is not None:
-            raise UserError(f"{problem} Use no sampling_sizes, and one of the orderings {', '.join(choosers)}.")
-        return TurnStream(self, number, parts, choosers[mode])
+        if mode not in choosers or self._sampling is not None:
+            raise UserError(
+                f"{problem} Use neither sampling_sizes nor weights, and one of the orderings {', '.join(choosers)}."
+            )
+        return take_turns(self, number, parts, choosers[mode])
 
     def _check_mode(self, mode: Any) -> None:
         if str(mode) in _OWN_MODES:
@@ -136,23 +158,17 @@ class CombinedDataset(Dataset):
             log.warning("Dataset %r: interleave_gumbel_scale needs seq_ordering='interleave' to act.", self.name)
         return scale
 
-    def _shares(self, option: Any, names: Sequence[str]) -> list[int]:
-        """This shard's share of each member's sampling size."""
-        options = self.options
-        options.refuse("partition_epoch", remedy="sampling_sizes sets the size of an epoch already.")
-        by_name = option if isinstance(option, Mapping) else dict.fromkeys(names, option)
-        checked_dict(by_name, "sampling_sizes", "{name: count}", names)
-        totals = [checked_count(by_name.get(name), f"The entry {name!r} of sampling_sizes", 0) for name in names]
-        return [len(range(options.shard_index, total, options.num_shards)) for total in totals]
-
     def _warn_if_parts_overlap(self) -> None:
-        for own in (member.options for member in self.members if self.options.partition_epoch > 1):
+        if self.options.partition_epoch == 1:
+            return
+        for own in (member.options for member in self.members):
             shuffles = str(own.seq_ordering).startswith(("random", "laplace", "sort_bin"))
             if own.partition_epoch > 1 or (shuffles and own.fixed_random_seed is None):
                 log.warning(
                     "Dataset %r changes its order in every epoch, so partition_epoch on %r repeats some sequences and "
                     "misses others. Set partition_epoch on the members alone.",
-                    *(own.name, self.name),
+                    own.name,
+                    self.name,
                 )
 
 
@@ -179,7 +195,8 @@ def _merged(key: str, by_member: Mapping[str, Stream], dtype: str | None) -> Str
     if first.sparse and all(stream.dim for stream in streams):
         first = max(streams, key=lambda stream: stream.dim or 0)
     for name, stream in by_member.items():
-        if difference := stream_difference({key: attrs.evolve(stream, dtype=first.dtype, dim=first.dim)}, {key: first}):
+        difference = streams_difference({key: attrs.evolve(stream, dtype=first.dtype, dim=first.dim)}, {key: first})
+        if difference:
             raise UserError(f"{name!r} has {difference} as {first_name!r} does. Map them to different keys.")
     if all(stream.dtype == "string" for stream in streams):
         return first

@@ -25,7 +25,8 @@ def interleaved_owners(sizes: Sequence[int], gumbel_scale: float | str | None, s
         owners, places = Schedule.chained(sizes)
         return owners[np.argsort((places + 1) / np.array(sizes)[owners], kind="stable")]
     generator, used, chosen = np.random.RandomState(seed), [0] * len(sizes), []
-    while unfinished := [j for j, size in enumerate(sizes) if used[j] < size]:
+    for _ in range(sum(sizes)):
+        unfinished = [j for j, size in enumerate(sizes) if used[j] < size]
         owner = unfinished[_noisy_choice([(used[j], sizes[j]) for j in unfinished], gumbel_scale, generator)]
         used[owner] += 1
         chosen.append(owner)
@@ -33,7 +34,8 @@ def interleaved_owners(sizes: Sequence[int], gumbel_scale: float | str | None, s
 
 
 def _noisy_choice(progress: Sequence[tuple[int, float]], scale: float | str, generator: np.random.RandomState) -> int:
-    factor = 1 - max((used + 1) / size for used, size in progress) if scale == REMAINING else float(scale)
+    remaining = 1 - max((used + 1) / size for used, size in progress)
+    factor = remaining if scale == REMAINING else float(scale)
     noise = generator.gumbel(size=len(progress)).tolist()
     scores = [math.log(size - used) + factor * draw for (used, size), draw in zip(progress, noise, strict=True)]
     return scores.index(max(scores))

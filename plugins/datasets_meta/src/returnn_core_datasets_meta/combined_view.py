@@ -1,13 +1,11 @@
 """A member of a CombinedDataset, seen with all the keys of the mix."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
 
 import numpy as np
 
 from returnn_core import Dataset, Seq, Stream
 from returnn_core.kit import Array, Batch, Epoch, IndexedEpoch, Indices
-from returnn_core_datasets_meta.streams import Numbered, NumberedStream
 
 
 class MemberView(Dataset):
@@ -28,15 +26,19 @@ class MemberView(Dataset):
         return self._view(self.member.epoch(number, seq_list=tags))
 
     def converted(self, seq: Seq) -> Seq:
-        data = {
-            key: self.cast(key, seq.data[self.sub_keys[key]]) if key in self.sub_keys else self.empty(key)
-            for key in self.streams
-        }
+        data = {}
+        for key in self.streams:
+            if key in self.sub_keys:
+                data[key] = self.cast(key, seq.data[self.sub_keys[key]])
+            else:
+                data[key] = self.empty(key)
         return Seq(seq.tag, data, seq.complete_frac)
 
     def cast(self, key: str, array: Array) -> Array:
         dtype = self.streams[key].dtype
-        return array if dtype == "string" else array.astype(dtype, copy=False)
+        if dtype == "string":
+            return array
+        return array.astype(dtype, copy=False)
 
     def empty(self, key: str, *batch_axis: int) -> Array:
         stream = self.streams[key]
@@ -44,8 +46,11 @@ class MemberView(Dataset):
         return np.zeros(shape, "U1" if stream.dtype == "string" else stream.dtype)
 
     def _view(self, inner: Epoch) -> Epoch:
-        epoch = _ViewEpoch(self, inner) if isinstance(inner, IndexedEpoch) else _ViewStream(self, inner)
-        epoch.indices = None if self.corpus is None else inner.indices
+        if not isinstance(inner, IndexedEpoch):
+            return inner.map_blocks(lambda block, _: [self.converted(seq) for _, seq in block], self)
+        epoch = _ViewEpoch(self, inner)
+        if self.corpus is not None:
+            epoch.indices = inner.indices
         return epoch
 
 
@@ -74,21 +79,12 @@ class _ViewEpoch(IndexedEpoch):
         batch = Batch(inner.tags, {}, {})
         for key in keys:
             sub_key = view.sub_keys.get(key)
-            batch.data[key] = (
-                view.empty(key, len(positions)) if sub_key is None else view.cast(key, inner.data[sub_key])
-            )
-            if view.streams[key].has_time:
-                batch.lengths[key] = np.zeros(len(positions), np.int32) if sub_key is None else inner.lengths[sub_key]
+            if sub_key is None:
+                batch.data[key] = view.empty(key, len(positions))
+                if view.streams[key].has_time:
+                    batch.lengths[key] = np.zeros(len(positions), np.int32)
+            else:
+                batch.data[key] = view.cast(key, inner.data[sub_key])
+                if view.streams[key].has_time:
+                    batch.lengths[key] = inner.lengths[sub_key]
         return batch
-
-
-class _ViewStream(NumberedStream):
-    dataset: MemberView
-
-    def __init__(self, view: MemberView, inner: Epoch) -> None:
-        super().__init__(view, inner.number, inner.size)
-        self._inner = inner
-
-    def produce(self, start: int, threads: int | None) -> Numbered:
-        with closing(self._inner.numbered(start, threads)) as numbered:
-            yield from ((position, self.dataset.converted(seq)) for position, seq in numbered)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -18,21 +19,25 @@ from returnn_core.kit import (
     FilePath,
     IndexedEpoch,
     Indices,
+    Numbered,
     Ordering,
     PackedStrings,
     SkipBudget,
+    StreamEpoch,
     cf,
     read_tag_lengths,
     read_tag_list,
     read_text,
 )
 from returnn_core_datasets_meta.concat_seqs_parts import Joiner
+from returnn_core_datasets_meta.following import as_asked
 from returnn_core_datasets_meta.members import open_follower, warn_of_ignored_order
-from returnn_core_datasets_meta.streams import Numbered, NumberedStream, as_asked
 from returnn_core_datasets_meta.tag_map import TagMap
 
 
 class ConcatSeqsDataset(Dataset):
+    """Each line of `seq_list_file` names the parts of one sequence."""
+
     corpus: Corpus
 
     def __init__(
@@ -54,7 +59,7 @@ class ConcatSeqsDataset(Dataset):
         if use_cache_manager:
             seq_list_file, seq_len_file = cf(seq_list_file), cf(seq_len_file)
         self._list_file, self._len_file, self._delimiter = seq_list_file, seq_len_file, seq_tag_delim
-        groups = [group for line in read_tag_list(seq_list_file) if (group := self._split(line))]
+        groups = list(filter(None, map(self._split, read_tag_list(seq_list_file))))
         self._lengths_by_tag = read_tag_lengths(seq_len_file)
         self._bounds = np.cumsum([0, *map(len, groups)])
         tags = PackedStrings.of(map(seq_tag_delim.join, groups))
@@ -81,7 +86,8 @@ class ConcatSeqsDataset(Dataset):
     def plan(self, number: int) -> Epoch:
         indices = self._ordering.indices(number)
         rows, bounds = _ranges(self._bounds, indices)
-        if len(unusable := rows[~self._parts.usable()[rows]]):
+        unusable = rows[~self._parts.usable()[rows]]
+        if len(unusable):
             raise UserError(
                 f"{self._line_of(unusable.min())} is missing from {self._parts.member.name!r}, or stored there twice "
                 f"({len(unusable)} of this epoch's {len(rows)} parts are). Correct the line or the data."
@@ -89,7 +95,11 @@ class ConcatSeqsDataset(Dataset):
         parts = self._parts.follow(number, rows)
         if isinstance(parts, IndexedEpoch):
             return _LongEpoch(self, parts, indices, bounds)
-        return _LongStream(self, parts, self._parts.wanted.tags_at(rows), indices, bounds)
+        produce = partial(_join_stream, self, parts, self._parts.wanted.tags_at(rows), indices, bounds)
+        return StreamEpoch(self, number, produce, len(indices))
+
+    def can_reshard_after(self, number: int) -> bool:
+        return True
 
     def reorder(self, seq_ordering: str) -> bool:
         self.options = attrs.evolve(self.options, seq_ordering=seq_ordering)
@@ -97,7 +107,7 @@ class ConcatSeqsDataset(Dataset):
         return True
 
     def _split(self, line: str) -> list[str]:
-        return [tag for part in line.split(self._delimiter) if (tag := part.strip())]
+        return [part.strip() for part in line.split(self._delimiter) if part.strip()]
 
     def _sort_lengths(self) -> Array:
         lengths = [self._lengths_by_tag.get(tag) for tag in self._parts.wanted.tags]
@@ -136,26 +146,25 @@ class _LongEpoch(IndexedEpoch):
         return self.dataset.joiner.lengths(self._parts.lengths(), self._bounds)
 
 
-class _LongStream(NumberedStream):
-    dataset: ConcatSeqsDataset
-
-    def __init__(
-        self, dataset: ConcatSeqsDataset, parts: Epoch, part_tags: list[str], indices: Indices, bounds: Indices
-    ) -> None:
-        super().__init__(dataset, parts.number, len(indices))
-        self._parts, self._part_tags, self._lines, self._bounds = parts, part_tags, indices, bounds
-
-    def produce(self, start: int, threads: int | None) -> Numbered:
-        bounds, budget = self._bounds, SkipBudget(self)
-        first = int(bounds[min(start, len(self._lines))])
-        with closing(as_asked(self._parts, self._part_tags, first, threads)) as numbered:
-            for position, group in groupby(numbered, lambda part: int(np.searchsorted(bounds, part[0], "right")) - 1):
-                parts = [seq for _, seq in group]
-                if len(parts) < bounds[position + 1] - bounds[position]:
-                    continue  # The member has skipped a part as unreadable, and said so.
-                try:
-                    joined = self.dataset.joiner.join(self.dataset.corpus.tags[int(self._lines[position])], parts)
-                except BadSequenceError as error:
-                    budget.spend([error])
-                else:
-                    yield position, joined
+def _join_stream(
+    dataset: ConcatSeqsDataset,
+    parts: Epoch,
+    part_tags: list[str],
+    lines: Indices,
+    bounds: Indices,
+    start: int,
+    threads: int | None,
+) -> Numbered:
+    budget = SkipBudget(Epoch(dataset, parts.number))
+    first = int(bounds[min(start, len(lines))])
+    with closing(as_asked(parts, part_tags, first, threads)) as numbered:
+        for position, group in groupby(numbered, lambda part: int(np.searchsorted(bounds, part[0], "right")) - 1):
+            seqs = [seq for _, seq in group]
+            if len(seqs) < bounds[position + 1] - bounds[position]:
+                continue  # The member has skipped a part as unreadable, and said so.
+            try:
+                joined = dataset.joiner.join(dataset.corpus.tags[int(lines[position])], seqs)
+            except BadSequenceError as error:
+                budget.spend([error])
+            else:
+                yield position, joined

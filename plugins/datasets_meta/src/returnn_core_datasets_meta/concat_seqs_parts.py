@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from returnn_core import BadSequenceError, Seq, Stream, UserError
-from returnn_core.kit import Array, Indices, log, suggest
-from returnn_core_datasets_meta.members import checked_count, checked_dict, is_pair
+from returnn_core.kit import Array, Indices, log, suggest, whole_number
+from returnn_core_datasets_meta.members import checked_dict, is_pair
 
 _POSTFIX = "remove_in_between_postfix"
 _REPEAT = "repeat_in_between_last_frame_up_to_multiple_of"
@@ -18,11 +18,12 @@ class Joiner:
     def __init__(self, name: str, streams: Mapping[str, Stream], postfix: Any, repeat: Any, fit: Any) -> None:
         self._name, self._streams = name, streams
         timed = [key for key, stream in streams.items() if stream.has_time]
-        for key in (key for key, stream in streams.items() if key not in timed and stream.dtype != "string"):
-            raise UserError(f"The key {key!r} has no time axis to join along. Leave it out with a MetaDataset.")
+        for key, stream in streams.items():
+            if not stream.has_time and stream.dtype != "string":
+                raise UserError(f"The key {key!r} has no time axis to join along. Leave it out with a MetaDataset.")
         self._postfix = checked_dict(postfix, _POSTFIX, "{key: label id}", timed)
         repeat = checked_dict(repeat, _REPEAT, "{key: multiple}", timed)
-        self._repeat = {key: checked_count(multiple, _REPEAT) for key, multiple in repeat.items()}
+        self._repeat = {key: whole_number(multiple, _REPEAT, 1) for key, multiple in repeat.items()}
         self._fit: dict[str, tuple[str, int]] = {}
         for key, entry in checked_dict(fit, _FIT, "{key: (target key, multiple)}", timed).items():
             if not is_pair(entry):
@@ -31,7 +32,7 @@ class Joiner:
                 )
             if entry[0] not in timed:
                 raise UserError(f"{_FIT} names the unknown target key {entry[0]!r}. {suggest(entry[0], timed)}")
-            self._fit[key] = (entry[0], checked_count(entry[1], f"The multiple in {_FIT}"))
+            self._fit[key] = (entry[0], whole_number(entry[1], f"The multiple in {_FIT}", 1))
         self._ratio_reported = False
 
     def join(self, tag: str, parts: Sequence[Seq]) -> Seq:
@@ -41,8 +42,9 @@ class Joiner:
                 data[key] = np.concatenate([*(self._adjusted(part, key) for part in parts[:-1]), parts[-1].data[key]])
             else:
                 data[key] = np.array(" ".join(str(part.data[key]) for part in parts))
-        for part in parts if self._fit and not self._ratio_reported else ():
-            self._check_ratio(part)
+        if self._fit and not self._ratio_reported:
+            for part in parts:
+                self._check_ratio(part)
         return Seq(tag, data)
 
     def lengths(self, of_parts: Mapping[str, Array], bounds: Indices) -> dict[str, Array]:
@@ -88,10 +90,12 @@ class Joiner:
                 self._ratio_reported = True
                 log.warning(
                     "Dataset %r: %r has %d frames of %r and %d of %r, far from %d to 1. Check %s.",
-                    *(self._name, part.tag, length, key, target_length, target, multiple, _FIT),
-                )
+                    self._name, part.tag, length, key, target_length, target, multiple, _FIT,
+                )  # fmt: skip
 
 
 def _resized(array: Array, length: int) -> Array:
     """Cut at the end, or continued with the last frame."""
-    return array[:length] if length <= len(array) else array[np.arange(length).clip(max=len(array) - 1)]
+    if length <= len(array):
+        return array[:length]
+    return array.take(np.arange(length), axis=0, mode="clip")

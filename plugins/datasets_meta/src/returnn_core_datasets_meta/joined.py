@@ -5,8 +5,19 @@ from contextlib import ExitStack, closing
 from typing import TypeAlias
 
 from returnn_core import BadSequenceError, Dataset, Seq, UserError
-from returnn_core.kit import Array, Batch, Corpus, Epoch, IndexedEpoch, Indices, SkipBudget, error_context
-from returnn_core_datasets_meta.streams import Numbered, NumberedStream, as_asked
+from returnn_core.kit import (
+    Array,
+    Batch,
+    Corpus,
+    Epoch,
+    IndexedEpoch,
+    Indices,
+    Numbered,
+    SkipBudget,
+    StreamEpoch,
+    error_context,
+)
+from returnn_core_datasets_meta.following import as_asked
 
 DataMap: TypeAlias = Mapping[str, tuple[str, str]]  # From our key to the member's name and its key.
 
@@ -51,6 +62,9 @@ class JoinedEpoch(IndexedEpoch):
                 batch.lengths[key] = read[name].lengths[sub_key]
         return batch
 
+    def complete_frac(self, position: int, seq: Seq | None = None) -> float | None:
+        return self._parts[self._leader].complete_frac(position, seq)
+
     def _sub_keys(self, keys: Collection[str]) -> dict[str, list[str]]:
         by_member: dict[str, list[str]] = {}
         for name, sub_key in dict.fromkeys(self._data_map[key] for key in keys):
@@ -58,50 +72,47 @@ class JoinedEpoch(IndexedEpoch):
         return by_member
 
 
-class JoinedStream(NumberedStream):
+def join_streams(
+    dataset: Dataset,
+    number: int,
+    parts: Mapping[str, Epoch],
+    leader: str,
+    data_map: DataMap,
+    expected: Mapping[str, Sequence[str]],
+    whole: Mapping[str, tuple[Corpus, IndexedEpoch]],
+) -> Epoch:
     """The same where a part is a stream.
 
     `expected` has the tags that streams were asked for. `whole` has members' entire corpora, for look-up as the
     leader's tags arrive.
     """
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        number: int,
-        parts: Mapping[str, Epoch],
-        leader: str,
-        data_map: DataMap,
-        expected: Mapping[str, Sequence[str]],
-        whole: Mapping[str, tuple[Corpus, IndexedEpoch]],
-    ) -> None:
-        super().__init__(dataset, number, parts[leader].size)
-        self._parts, self._leader, self._data_map = parts, leader, data_map
-        self._expected, self._whole = expected, whole
-
-    def produce(self, start: int, threads: int | None) -> Numbered:
-        budget = SkipBudget(self)
+    def produce(start: int, threads: int | None) -> Numbered:
+        budget = SkipBudget(Epoch(dataset, number))
         with ExitStack() as stack:
             streams = {
-                name: stack.enter_context(closing(as_asked(part, self._expected.get(name), start, threads)))
-                for name, part in self._parts.items()
+                name: stack.enter_context(closing(as_asked(part, expected.get(name), start, threads)))
+                for name, part in parts.items()
             }
             for position, seqs in _common_positions(streams):
-                lead = seqs[self._leader]
+                lead = seqs[leader]
                 try:
-                    seqs |= {name: _look_up(*whole, lead.tag) for name, whole in self._whole.items()}
+                    seqs |= {name: _look_up(corpus, epoch, lead.tag) for name, (corpus, epoch) in whole.items()}
                 except BadSequenceError as error:
                     budget.spend([error])
                     continue
-                joined = _join(lead.tag, seqs, self._data_map)
+                joined = _join(lead.tag, seqs, data_map)
                 joined.complete_frac = lead.complete_frac
                 yield position, joined
+
+    return StreamEpoch(dataset, number, produce, parts[leader].size)
 
 
 def _common_positions(streams: Mapping[str, Iterator[tuple[int, Seq]]]) -> Iterator[tuple[int, dict[str, Seq]]]:
     """A position that one part skips as unreadable is left out of all."""
     heads = {name: next(stream, None) for name, stream in streams.items()}
-    while len(ready := {name: head for name, head in heads.items() if head}) == len(heads):
+    while all(heads.values()):
+        ready = {name: head for name, head in heads.items() if head}
         latest = max(position for position, _ in ready.values())
         behind = [name for name, (position, _) in ready.items() if position < latest]
         if not behind:

@@ -1,6 +1,5 @@
 """What wrappers check and ask of their sub-datasets and of their own options."""
 
-import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -20,6 +19,7 @@ from returnn_core.kit import (
     error_context,
     log,
     suggest,
+    whole_number,
 )
 
 UNSHARDED: Mapping[str, Any] = {"_num_shards": 1, "_shard_index": 0}
@@ -28,7 +28,7 @@ NO_INDICES = np.zeros(0, np.int64)
 
 def open_leader(wrapper: Dataset, spec: Any, name: str) -> Dataset:
     """Open a member that makes its own order, and so does the wrapper's sharding."""
-    member = wrapper.open_member(spec, name, {"skip_bad_seqs": wrapper.options.skip_bad_seqs})
+    member = wrapper.open_member(spec, name)
     check_shard(wrapper, member)
     return member
 
@@ -45,14 +45,18 @@ def check_shard(wrapper: Dataset, member: Dataset) -> None:
 
 def open_follower(wrapper: Dataset, spec: Any, name: str) -> Dataset:
     """Open a member that is told which sequences to read, and make sure that it can be told."""
-    member = wrapper.open_member(spec, name, {"skip_bad_seqs": wrapper.options.skip_bad_seqs, **UNSHARDED})
-    member.epoch(1, seq_list=[]) if member.corpus is None else member.epoch(1, seq_order=NO_INDICES)
+    member = wrapper.open_member(spec, name, UNSHARDED)
+    if member.corpus is None:
+        member.epoch(1, seq_list=[])
+    else:
+        member.epoch(1, seq_order=NO_INDICES)
     return member
 
 
 def warn_of_ignored_order(dataset: Dataset, deciding: Dataset, *also: str) -> None:
     changed = dataset.options.changed(*ORDER_OPTIONS, *also)
-    if ignored := " and ".join(n for n in changed if getattr(dataset.options, n) != getattr(deciding.options, n)):
+    ignored = " and ".join(n for n in changed if getattr(dataset.options, n) != getattr(deciding.options, n))
+    if ignored:
         log.warning(
             "Dataset %r ignores %s, as %r decides the order. Set it there.", dataset.name, ignored, deciding.name
         )
@@ -60,14 +64,19 @@ def warn_of_ignored_order(dataset: Dataset, deciding: Dataset, *also: str) -> No
 
 def warn_of_idle_options(wrapper: Dataset, *names: str, where: str) -> None:
     """RETURNN ignores these options without a word, so configs that work have them."""
-    if ignored := " and ".join(wrapper.options.changed(*names)):
+    ignored = " and ".join(wrapper.options.changed(*names))
+    if ignored:
         log.warning("Dataset %r ignores %s. Set it %s.", wrapper.name, ignored, where)
 
 
 def cut_epoch(options: DatasetOptions, size: int, number: int) -> Indices:
     """The positions that `partition_epoch` and `repeat_epoch` take from `size` sequences that are sharded already."""
-    plain = DatasetOptions(partition_epoch=options.partition_epoch, repeat_epoch=options.repeat_epoch)
-    return Ordering(plain, Corpus(size, list)).indices(number) if size else NO_INDICES
+    if not size:
+        return NO_INDICES
+    cuts = DatasetOptions(
+        partition_epoch=options.partition_epoch, repeat_epoch=options.repeat_epoch, settings=options.settings
+    )
+    return Ordering(cuts, Corpus(size, list)).indices(number)
 
 
 def member_stream(member: Dataset, key: str) -> Stream:
@@ -76,14 +85,14 @@ def member_stream(member: Dataset, key: str) -> Stream:
     return member.streams[key]
 
 
-def stream_difference(found: Mapping[str, Stream], expected: Mapping[str, Stream]) -> str | None:
+def streams_difference(found: Mapping[str, Stream], expected: Mapping[str, Stream]) -> str | None:
     """What keeps sequences of the two from sharing a batch, if anything. Labels do not count."""
     if found.keys() != expected.keys():
         return f"the keys {sorted(found)}, not {sorted(expected)}"
     for key, stream in found.items():
-        for field in ("dtype", "shape", "sparse", "dim", "has_time"):
-            if getattr(stream, field) != getattr(expected[key], field):
-                return f"the {field} {getattr(stream, field)} for {key!r}, not {getattr(expected[key], field)}"
+        field = stream.difference(expected[key])
+        if field:
+            return f"the {field} {getattr(stream, field)} for {key!r}, not {getattr(expected[key], field)}"
     return None
 
 
@@ -102,17 +111,21 @@ def tags_to_follow(epoch: Epoch) -> list[str]:
     """`epoch_tags` with a stand-in for each sequence that a stream skips, so that others keep their positions."""
     tags = epoch_tags(epoch)
     stand_in = next(filter(None, tags), None)
-    return [tag or stand_in for tag in tags] if stand_in else []
+    if stand_in is None:
+        return []
+    return [tag or stand_in for tag in tags]
 
 
 def time_lengths(epoch: Epoch, key: str, size: int) -> Array:
     """The real length of `key` at each position, from metadata if there is any."""
-    if isinstance(epoch, IndexedEpoch) and key in (known := epoch.lengths()):
+    known = epoch.lengths() if isinstance(epoch, IndexedEpoch) else {}
+    if key in known:
         return known[key]
     log.info("%s: reading %d sequences to sort them. seq_order_seq_lens_file would save that.", epoch.place, size)
     lengths = np.zeros(size, np.int64)
     for position, seq in epoch.numbered():
-        lengths[position] = len(seq.data[key]) if seq.data[key].ndim else 0
+        if seq.data[key].ndim:
+            lengths[position] = len(seq.data[key])
     return lengths
 
 
@@ -121,7 +134,9 @@ def with_dims(streams: Mapping[str, Stream], data_dims: Any) -> dict[str, Stream
     changed = dict(streams)
     for key, entry in checked_dict(data_dims, "data_dims", "{key: (dim, ndim)}", streams).items():
         dim = entry[0] if is_pair(entry) else entry
-        changed[key] = attrs.evolve(streams[key], dim=None if dim is None else checked_count(dim, "A dim in data_dims"))
+        if dim is not None:
+            dim = whole_number(dim, "A dim in data_dims", 1)
+        changed[key] = attrs.evolve(streams[key], dim=dim)
     return changed
 
 
@@ -133,13 +148,9 @@ def checked_dict(value: Any, option: str, form: str, keys: Iterable[str] | None 
     """An option that is a dict, with None for an empty one. If `keys` are given, it may have no others."""
     if not isinstance(value, Mapping | None):
         raise UserError(f"{option} is {value!r:.80}. Write it as {form}.")
-    for key in (value or ()) if keys is not None else ():
-        if key not in (known := list(keys or ())):
-            raise UserError(f"{option} has the unknown entry {key!r}. {suggest(key, known)}")
+    if keys is not None:
+        known = list(keys)
+        for key in value or ():
+            if key not in known:
+                raise UserError(f"{option} has the unknown entry {key!r}. {suggest(key, known)}")
     return value or {}
-
-
-def checked_count(value: Any, option: str, least: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise UserError(f"{option} is {value!r}. Use a whole number that is {least} or more.")
-    return int(value)

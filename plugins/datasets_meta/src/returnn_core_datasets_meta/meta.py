@@ -24,7 +24,7 @@ from returnn_core.kit import (
     suggest,
     try_each,
 )
-from returnn_core_datasets_meta.joined import DataMap, JoinedEpoch, JoinedStream
+from returnn_core_datasets_meta.joined import DataMap, JoinedEpoch, join_streams
 from returnn_core_datasets_meta.members import (
     checked_dict,
     is_pair,
@@ -41,6 +41,8 @@ from returnn_core_datasets_meta.tag_map import TagMap
 
 
 class MetaDataset(Dataset):
+    """One member leads: the control dataset, or else the source of `data`. The others follow its tags."""
+
     def __init__(
         self,
         options: DatasetOptions,
@@ -58,8 +60,13 @@ class MetaDataset(Dataset):
         self._data_map = _checked_map(data_map, checked_dict(datasets, "datasets", "{name: dataset}"))
         self._leader = _leader(control, self._data_map, datasets)
         names = dict.fromkeys([self._leader, *(name for name, _ in self._data_map.values())])
-        opened = try_each(lambda n: (open_leader if n == control else open_follower)(self, datasets[n], n), names)
-        self._members = dict(zip(names, opened, strict=True))
+
+        def open_named(name: str) -> Dataset:
+            if name == control:
+                return open_leader(self, datasets[name], name)
+            return open_follower(self, datasets[name], name)
+
+        self._members = dict(zip(names, try_each(open_named, names), strict=True))
         streams = {key: member_stream(self._members[name], sub) for key, (name, sub) in self._data_map.items()}
         self.streams = with_dims(streams, data_dims)
         self._seq_lens_file = seq_lens_file and require_file(seq_lens_file)
@@ -83,7 +90,9 @@ class MetaDataset(Dataset):
     @property
     def _deciding(self) -> Dataset:
         """The dataset whose options make the order."""
-        return self if self._ordering else self._members[self._leader]
+        if self._ordering is not None:
+            return self
+        return self._members[self._leader]
 
     def plan(self, number: int) -> Epoch:
         if self._ordering is not None:
@@ -103,6 +112,9 @@ class MetaDataset(Dataset):
             return super().select_tags(number, tags)
         return self._follow(number, self._members[self._leader].epoch(number, seq_list=tags), tags=tags)
 
+    def can_reshard_after(self, number: int) -> bool:
+        return self._ordering is not None or self._members[self._leader].can_reshard_after(number)
+
     def reorder(self, seq_ordering: str) -> bool:
         has_lengths = self._seq_lens_file or self.options.seq_order_seq_lens_file  # RETURNN's condition.
         if self._ordering is None or self.corpus is None or not has_lengths:
@@ -117,7 +129,8 @@ class MetaDataset(Dataset):
         """Join the others to the leader's epoch. `rows` or `tags` say what the leader was asked for, if anything."""
         asked = rows is not None or tags is not None
         if not asked and self._maps:
-            rows = None if self.corpus is None else lead.indices
+            if self.corpus is not None:
+                rows = lead.indices
             if rows is None and self._has_list_file:
                 rows = self._maps[self._leader].wanted.find(tags_to_follow(lead))
         with self._naming_the_leader():
@@ -131,16 +144,16 @@ class MetaDataset(Dataset):
         if len(indexed) == len(self._members):
             epoch = JoinedEpoch(self, number, indexed, self._leader, self._data_map)
         else:
-            epoch = JoinedStream(self, number, parts, self._leader, self._data_map, expected, whole)
+            epoch = join_streams(self, number, parts, self._leader, self._data_map, expected, whole)
         epoch.indices = rows
         return epoch
 
     def _follow_rows(
         self, number: int, lead: Epoch, rows: Indices, asked: bool
     ) -> tuple[dict[str, Epoch], dict[str, Sequence[str]]]:
-        parts = dict(
-            try_each(lambda n: (n, lead if n == self._leader else self._maps[n].follow(number, rows)), self._maps)
-        )
+        followers = [name for name in self._maps if name != self._leader]
+        parts = {self._leader: lead}
+        parts.update(try_each(lambda name: (name, self._maps[name].follow(number, rows)), followers))
         streams = [n for n, part in parts.items() if not isinstance(part, IndexedEpoch) and (asked or part is not lead)]
         return parts, {name: self._maps[name].wanted.tags_at(rows) for name in streams}
 
@@ -156,7 +169,8 @@ class MetaDataset(Dataset):
                 if isinstance(everything, IndexedEpoch):
                     whole[name] = (member.corpus, everything)
                     continue
-            tags = tags_to_follow(lead) if tags is None else tags
+            if tags is None:
+                tags = tags_to_follow(lead)
             parts[name] = member.epoch(number, seq_list=tags)
             if not isinstance(parts[name], IndexedEpoch):
                 expected[name] = tags
@@ -167,17 +181,22 @@ class MetaDataset(Dataset):
         try:
             yield
         except UserError as error:
-            origin = "seq_list_file" if self._has_list_file else repr(self._members[self._leader].name)
-            count = f", which has {len(self.corpus)} sequences" if self.corpus else ""
-            error.args = (f"{error} The tags come from {origin}{count}.",)
-            error.parts = tuple(f"{part} The tags come from {origin}{count}." for part in error.parts)
+            origin = repr(self._members[self._leader].name)
+            if self._has_list_file:
+                origin = "seq_list_file"
+            if self.corpus:
+                origin += f", which has {len(self.corpus)} sequences"
+            error.args = (f"{error} The tags come from {origin}.",)
+            error.parts = tuple(f"{part} The tags come from {origin}." for part in error.parts)
             raise
 
     def _map_tags(self, seq_list_file: Any, control: str | None) -> dict[str, TagMap]:
         """A map for each member, or none at all if there is no complete list of tags."""
         corpus = self._members[self._leader].corpus
         if not seq_list_file:
-            return {} if corpus is None else {name: TagMap(corpus, member) for name, member in self._members.items()}
+            if corpus is None:
+                return {}
+            return {name: TagMap(corpus, member) for name, member in self._members.items()}
         lists = read_tag_lists(seq_list_file, self._members)
         if control and corpus is not None and list(corpus.tags) != list(lists[control]):
             raise UserError(

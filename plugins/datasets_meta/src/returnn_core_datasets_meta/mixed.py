@@ -2,16 +2,16 @@
 
 import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from returnn_core import Dataset, Seq
-from returnn_core.kit import Array, Batch, Epoch, IndexedEpoch, Indices, count_repeats
+from returnn_core import Dataset, Seq, UserError
+from returnn_core.kit import Array, Batch, Epoch, IndexedEpoch, Indices, Numbered, StreamEpoch, count_repeats
 from returnn_core_datasets_meta.members import NO_INDICES, epoch_tags
-from returnn_core_datasets_meta.streams import Numbered, NumberedStream
 
 
 class Schedule(NamedTuple):
@@ -28,7 +28,9 @@ class Schedule(NamedTuple):
     def of_owners(cls, owners: Indices) -> "Schedule":
         """Each entry takes the next unused position of its part."""
         earlier = count_repeats(owners)
-        return cls(owners, np.zeros_like(owners) if earlier is None else earlier)
+        if earlier is None:
+            earlier = np.zeros_like(owners)
+        return cls(owners, earlier)
 
     @classmethod
     def in_turn(cls, sizes: Sequence[int]) -> "Schedule":
@@ -45,10 +47,37 @@ def known_sizes(parts: Sequence[Epoch]) -> list[int] | None:
 
 
 def mix(dataset: Dataset, number: int, parts: Sequence[Epoch], schedule: Schedule) -> Epoch:
+    """`parts` are epochs as their datasets gave them. The result has random access if all of them have."""
+    owners, places = schedule.owners, schedule.places.copy()
+    parts = list(parts)
+    for owner, part in enumerate(parts):
+        rows = np.flatnonzero(owners == owner)
+        planned = _planned_anew(part, places[rows])
+        if planned is not None:
+            parts[owner], places[rows] = planned, np.arange(len(rows))
     indexed = [part for part in parts if isinstance(part, IndexedEpoch)]
     if len(indexed) == len(parts):
-        return MixedEpoch(dataset, number, indexed, schedule)
-    return MixedStream(dataset, number, parts, schedule)
+        return MixedEpoch(dataset, number, indexed, Schedule(owners, places))
+    return StreamEpoch(dataset, number, partial(_merge, parts, Schedule(owners, places)), len(owners))
+
+
+def _planned_anew(part: Epoch, places: Indices) -> Epoch | None:
+    """The sequences at `places` as an epoch of the part's dataset, where that is better than taking them.
+
+    A stream is then read only once, and each repeat of a sequence gets its own random draws.
+    """
+    if (np.diff(places) > 0).all():
+        return None
+    member = part.dataset
+    if isinstance(part, IndexedEpoch):
+        if part.indices is not None and count_repeats(places) is not None:
+            with suppress(UserError):  # It knows its order, but cannot follow another.
+                return member.epoch(part.number, seq_order=part.indices[places])
+        return None
+    if part.indices is not None:
+        return member.epoch(part.number, seq_order=part.indices[places])
+    tags = epoch_tags(part)
+    return member.epoch(part.number, seq_list=[tags[place] for place in places.tolist()])
 
 
 class MixedEpoch(IndexedEpoch):
@@ -102,45 +131,21 @@ def _stack(pieces: Sequence[tuple[Indices, Array]], count: int) -> Array:
     arrays = [array for _, array in pieces]
     stacked = np.zeros((count, *max(array.shape[1:] for array in arrays)), np.result_type(*arrays))
     for rows, array in pieces:
-        target = stacked if array.ndim == 1 else stacked[:, : array.shape[1]]
-        target[rows] = array
+        if array.ndim == 1:
+            stacked[rows] = array
+        else:
+            stacked[rows, : array.shape[1]] = array
     return stacked
 
 
-class MixedStream(NumberedStream):
-    def __init__(self, dataset: Dataset, number: int, parts: Sequence[Epoch], schedule: Schedule) -> None:
-        super().__init__(dataset, number, len(schedule.owners))
-        self._shares = []
-        for owner, part in enumerate(parts):
-            if len(positions := np.flatnonzero(schedule.owners == owner)):
-                self._shares.append((positions, *_ascending(part, schedule.places[positions])))
-
-    def produce(self, start: int, threads: int | None) -> Numbered:
-        with ExitStack() as stack:
-            shares = [stack.enter_context(closing(_share(*share, start, threads))) for share in self._shares]
-            yield from heapq.merge(*shares, key=itemgetter(0))
-
-
-def _ascending(part: Epoch, places: Indices) -> tuple[Epoch, Indices]:
-    """An epoch and ascending places in it that give the same sequences as `places` in `part`."""
-    member, everything = part.dataset, np.arange(len(places))
-    if isinstance(part, IndexedEpoch):
-        return MixedEpoch(member, part.number, [part], Schedule(np.zeros_like(places), places)), everything
-    if (np.diff(places) > 0).all():
-        return part, places
-    if part.indices is not None:
-        return member.epoch(part.number, seq_order=part.indices[places]), everything
-    tags = epoch_tags(part)
-    return member.epoch(part.number, seq_list=[tags[place] for place in places.tolist()]), everything
-
-
-def _share(positions: Indices, part: Epoch, places: Indices, start: int, threads: int | None) -> Numbered:
-    first = int(np.searchsorted(positions, start))
-    if first == len(places):
-        return
-    with closing(part.numbered(int(places[first]), threads)) as numbered:
-        for place, seq in numbered:
-            if (row := int(np.searchsorted(places, place))) == len(places):
-                return
-            if places[row] == place:
+def _merge(parts: Sequence[Epoch], schedule: Schedule, start: int, threads: int | None) -> Numbered:
+    def share(owner: int) -> Numbered:
+        positions = np.flatnonzero(schedule.owners == owner)
+        taken = parts[owner].take(schedule.places[positions])
+        with closing(taken.numbered(int(np.searchsorted(positions, start)), threads)) as numbered:
+            for row, seq in numbered:
                 yield int(positions[row]), Seq(seq.tag, seq.data)
+
+    with ExitStack() as stack:
+        shares = [stack.enter_context(closing(share(owner))) for owner in range(len(parts))]
+        yield from heapq.merge(*shares, key=itemgetter(0))

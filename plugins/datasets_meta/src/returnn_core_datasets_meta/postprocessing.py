@@ -1,24 +1,36 @@
 """PostprocessingDataset: a user's callback applied to another dataset."""
 
-import inspect
 import pickle
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
-from returnn_core import Dataset, UserError
-from returnn_core.kit import ORDER_OPTIONS, DatasetOptions, Epoch, IndexedEpoch, Indices, forward_compatible_kwargs
-from returnn_core_datasets_meta.mapped_epochs import MapEach, MappedEpoch, MappedStream
+from returnn_core import Dataset, EpochContext, Seq, UserError
+from returnn_core.kit import (
+    ORDER_OPTIONS,
+    DatasetOptions,
+    Epoch,
+    IndexedEpoch,
+    Indices,
+    Numbered,
+    StreamEpoch,
+    check_callback,
+    whole_number,
+)
+from returnn_core_datasets_meta.isolation.inspection import has_own_generator
+from returnn_core_datasets_meta.isolation.own_process import OwnProcess, pack_for_own_process
 from returnn_core_datasets_meta.mapping import Mapper
-from returnn_core_datasets_meta.members import checked_count, open_leader, warn_of_idle_options
+from returnn_core_datasets_meta.members import open_leader, warn_of_idle_options
 from returnn_core_datasets_meta.rewritten_stream import RewrittenStream
 from returnn_core_datasets_meta.tensor_dicts import Converter, output_streams
+from returnn_core_datasets_meta.workers.child import is_worker
 from returnn_core_datasets_meta.workers.pool import Pool, at_once
 from returnn_core_datasets_meta.workers.process import Remote
 from returnn_core_datasets_meta.workers.shipping import pack_for_workers
 
 
 class PostprocessingDataset(Dataset):
+    """`map_seq` changes each sequence in its place. `map_seq_stream` may drop, add and reorder, so it is a stream."""
+
     def __init__(
         self,
         options: DatasetOptions,
@@ -37,35 +49,53 @@ class PostprocessingDataset(Dataset):
         if (map_seq is None) == (map_seq_stream is None):
             raise UserError("Give exactly one of map_seq and map_seq_stream.")
         self._rewrites = map_seq is None
-        option = "map_seq_stream" if self._rewrites else "map_seq"
-        callback = _checked_callback(map_seq_stream if self._rewrites else map_seq, option)
-        declared = map_seq_stream_preserves_num_seqs
-        self._keeps_size = bool(getattr(callback, "preserves_num_seqs", False) if declared is None else declared)
-        workers, self._ahead = checked_count(num_workers, "num_workers", 0), checked_count(buf_size, "buf_size")
+        if self._rewrites:
+            option = "map_seq_stream"
+            callback = check_callback(map_seq_stream, option, ["epoch", "rng"], positional=["iterator"])
+        else:
+            option = "map_seq"
+            callback = check_callback(map_seq, option, ["epoch", "seq_idx", "rng"], positional=["seq"])
+        if map_seq_stream_preserves_num_seqs is None:
+            map_seq_stream_preserves_num_seqs = getattr(callback, "preserves_num_seqs", False)
+        self._keeps_size = bool(map_seq_stream_preserves_num_seqs)
+        workers = whole_number(num_workers, "num_workers", 0)
+        self._ahead = whole_number(buf_size, "buf_size", 1)
 
         self._member = open_leader(self, dataset, "dataset")
         self.streams = output_streams(self._member.streams, map_outputs)
-        self.corpus = None if self._rewrites else self._member.corpus
+        if not self._rewrites:
+            self.corpus = self._member.corpus
         self._mapper = Mapper(callback, Converter(self._member.streams, self.streams))
-        self._map_each: MapEach = self._mapper.map_each
+        self._keeps_generator = not is_worker() and has_own_generator(callback)
+        self._pool: Pool | None = None
         self._copies: list[Remote] = []
-        self._readers = 0
+        self._own_process: OwnProcess | None = None
         if workers:
-            packed = pack_for_workers(self._mapper, option)
-            pool = Pool(self.name, workers)
-            self.resources.callback(pool.close)
-            self._copies = at_once(lambda worker: worker.create(pickle.loads, packed), pool.workers)
-            self._map_each, self._readers = partial(pool.call_any, self._copies, Mapper.map_each), pool.readers
+            self._start_workers(workers, pack_for_workers(self._mapper, option))
+        elif self._mapper.shared_state:
+            packed = pack_for_own_process(self._mapper, option)
+            if packed is not None:
+                self._own_process = OwnProcess(packed, self.name)
+                self.resources.callback(self._own_process.close)
 
     @property
     def target_keys(self) -> Sequence[str]:
-        return self._member.target_keys if self.streams.keys() == self._member.streams.keys() else super().target_keys
+        if self.streams.keys() == self._member.streams.keys():
+            return self._member.target_keys
+        return super().target_keys
 
     def plan(self, number: int) -> Epoch:
         inner = self._member.epoch(number)
-        if self._rewrites:
-            return RewrittenStream(self, inner, self._mapper, self._copies, self._ahead, self._keeps_size)
-        return self._mapped(inner)
+        if not self._rewrites:
+            return self._mapped(inner)
+        seed, copies = self.options.seed(number), self._copies
+        seeds = [(seed * 683859 * len(copies) + 30411 * worker) % (2**32 - 1) for worker in range(len(copies))]
+        if self._own_process is not None:
+            copies = [self._own_process.remote()]
+        return RewrittenStream(self, inner, self._mapper, copies, seeds or [seed], self._ahead, self._keeps_size)
+
+    def fingerprint(self, number: int) -> dict[str, Any]:
+        return {"workers of map_seq_stream": len(self._copies) * self._rewrites}
 
     def select(self, number: int, indices: Indices) -> Epoch:
         return self._imposed(number, seq_order=indices)
@@ -80,26 +110,35 @@ class PostprocessingDataset(Dataset):
             )
         return self._mapped(self._member.epoch(number, **order))
 
+    def _start_workers(self, count: int, packed: bytes) -> None:
+        self._pool = Pool(self.name, count)
+        self.resources.callback(self._pool.close)
+        self._copies = at_once(lambda worker: worker.create(pickle.loads, packed), self._pool.workers)
+
     def _mapped(self, inner: Epoch) -> Epoch:
-        epoch: Epoch
-        if isinstance(inner, IndexedEpoch):
-            epoch = MappedEpoch(self, inner, self._map_each, self._readers)
-        else:
-            epoch = MappedStream(self, inner, self._map_each, self._readers)
-        epoch.indices = None if self.corpus is None else inner.indices
+        if self._pool is None and (self._keeps_generator or not isinstance(inner, IndexedEpoch)):
+            return self._mapped_in_order(inner)
+        epoch = inner.map_blocks(self._map_block, self)
+        if self._pool is not None:
+            epoch.min_threads += self._pool.readers
         return epoch
 
+    def _mapped_in_order(self, inner: Epoch) -> Epoch:
+        """Threads read ahead, but the callback gets one sequence after the other."""
 
-def _checked_callback(callback: Any, option: str) -> Callable[..., Any]:
-    remedy = "Write it as `def f(sequence or iterator, *, epoch, rng, **kwargs)`."
-    if not callable(callback):
-        raise UserError(f"{option} is {callback!r:.80}. {remedy}")
-    keywords = {"epoch": 1, "rng": None, **({"seq_idx": 0} if option == "map_seq" else {})}
-    try:
-        inspect.signature(callback, follow_wrapped=False).bind(None, **keywords, **forward_compatible_kwargs())
-    except TypeError as error:
-        raise UserError(f"{option} cannot be called: {error}. {remedy}") from None
-    except ValueError:  # Some compiled functions do not tell their signature.
-        pass
-    checked: Callable[..., Any] = callback
-    return checked
+        def produce(start: int, threads: int | None) -> Numbered:
+            inputs = StreamEpoch(inner.dataset, inner.number, lambda at, _: inner.numbered(at, threads), inner.size)
+            inputs.indices = inner.indices
+            return inputs.map_blocks(self._map_block, self).numbered(start, threads=0)
+
+        epoch = StreamEpoch(self, inner.number, produce, inner.size)
+        if self.corpus is not None:
+            epoch.indices = inner.indices
+        return epoch
+
+    def _map_block(self, block: list[tuple[int, Seq]], context: EpochContext) -> list[Seq]:
+        if self._pool is not None:
+            return list(self._pool.call_any(self._copies, Mapper.map_each, block, context))
+        if self._own_process is not None:
+            return list(self._own_process.remote().call(Mapper.map_each, block, context))
+        return self._mapper.map_each(block, context)

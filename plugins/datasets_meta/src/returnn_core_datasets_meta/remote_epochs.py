@@ -2,14 +2,15 @@
 
 import zlib
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from returnn_core import Dataset, Seq
-from returnn_core.kit import Array, Batch, Epoch, IndexedEpoch, Indices
-from returnn_core_datasets_meta.streams import Numbered, NumberedStream
+from returnn_core.kit import Array, Batch, Epoch, IndexedEpoch, Indices, Numbered, StreamEpoch, pad
+from returnn_core_datasets_meta.isolation.generators import own_generators
 from returnn_core_datasets_meta.workers.pool import fetch, in_blocks
 from returnn_core_datasets_meta.workers.process import Remote
 
@@ -28,12 +29,20 @@ class Outline(NamedTuple):
 
 
 class RemoteEpoch(IndexedEpoch):
-    def __init__(self, dataset: Dataset, number: int, size: int, call: Callable[[Any], Any], readers: int) -> None:
-        """`call(function)` applies the function to the real epoch."""
+    def __init__(
+        self, dataset: Dataset, number: int, size: int, call: Callable[[Any], Any], workers: int, seeds_reads: bool
+    ) -> None:
+        """`call(function)` applies the function to the real epoch, in one of `workers` processes.
+
+        With `seeds_reads`, the global generators are seeded for each sequence.
+        """
         super().__init__(dataset, number, size)
-        self._call, self.min_threads = call, readers
+        self._call, self._workers, self._seeds_reads = call, workers, seeds_reads
+        self.min_threads = workers + 1  # One more has the next request ready.
 
     def read(self, positions: Indices) -> list[Seq]:
+        if self._seeds_reads:
+            return list(self._call(partial(_read_seeded, positions)))
         return list(self._call(methodcaller("read", positions)))
 
     def tags(self, positions: Indices) -> list[str]:
@@ -43,17 +52,34 @@ class RemoteEpoch(IndexedEpoch):
         return dict(self._call(_lengths))
 
     def read_padded(self, positions: Indices, keys: Collection[str]) -> Batch:
+        if self._seeds_reads:
+            return pad(self.read(positions), keys)
         batch: Batch = self._call(methodcaller("read_padded", positions, list(keys)))
         return batch
 
+    def complete_frac(self, position: int, seq: Seq | None = None) -> float | None:
+        """As in RETURNN, this is the progress of a worker that reads every W-th sequence."""
+        done, worker = divmod(position, self._workers)
+        return (done + 1) / len(range(worker, len(self), self._workers))
 
-class RemoteStream(NumberedStream):
-    def __init__(self, dataset: Dataset, number: int, size: int | None, epoch: Remote, ahead: int) -> None:
-        super().__init__(dataset, number, size)
-        self._epoch, self._ahead = epoch, ahead
 
-    def produce(self, start: int, threads: int | None) -> Numbered:
-        return fetch(self._epoch.create(_blocks, start), self._ahead)
+def remote_stream(dataset: Dataset, number: int, size: int | None, epoch: Remote, ahead: int) -> Epoch:
+    def produce(start: int, threads: int | None) -> Numbered:
+        return fetch(epoch.create(_blocks, start), ahead)
+
+    return StreamEpoch(dataset, number, produce, size)
+
+
+# These run in the workers.
+
+
+def _read_seeded(positions: Indices, epoch: IndexedEpoch) -> list[Seq]:
+    options, seqs = epoch.dataset.options, []
+    for position in positions.tolist():
+        identity = f"{options.seed(epoch.number)} {epoch.number} {options.shard_index} {position}"
+        with own_generators(zlib.crc32(identity.encode())):
+            seqs += epoch.read(np.array([position]))
+    return seqs
 
 
 def _lengths(epoch: IndexedEpoch) -> dict[str, Array]:

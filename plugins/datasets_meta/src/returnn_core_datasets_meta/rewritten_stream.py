@@ -8,22 +8,28 @@ from functools import partial
 from typing import Any
 
 from returnn_core import Dataset, Seq, UserError
-from returnn_core.kit import Epoch
+from returnn_core.kit import Epoch, Numbered
 from returnn_core_datasets_meta.mapping import UNTAGGED, Mapper
-from returnn_core_datasets_meta.streams import Numbered, NumberedStream
 from returnn_core_datasets_meta.workers.child import request_input
 from returnn_core_datasets_meta.workers.pool import BLOCK_SIZE, fetch, in_blocks
 from returnn_core_datasets_meta.workers.process import Remote, WorkerError
 
 
-class RewrittenStream(NumberedStream):
+class RewrittenStream(Epoch):
     def __init__(
-        self, dataset: Dataset, inner: Epoch, mapper: Mapper, copies: Sequence[Remote], ahead: int, keeps_size: bool
+        self,
+        dataset: Dataset,
+        inner: Epoch,
+        mapper: Mapper,
+        copies: Sequence[Remote],
+        seeds: Sequence[int],
+        ahead: int,
+        keeps_size: bool,
     ) -> None:
-        """`copies` are the mapper in each worker, if there are any."""
+        """`copies` are the mapper in each worker, if there are any. Each has a seed, or else this process."""
         super().__init__(dataset, inner.number, inner.size if keeps_size else None)
         self._inner, self._mapper, self._copies, self._ahead = inner, mapper, copies, ahead
-        self._seed = dataset.options.seed(inner.number)
+        self._seeds = seeds
 
     def produce(self, start: int, threads: int | None) -> Numbered:
         count, done = 0, None
@@ -33,7 +39,8 @@ class RewrittenStream(NumberedStream):
                     raise self._wrong_count("more")
                 if self.size is None and seq.complete_frac is not None:
                     done = min(max(seq.complete_frac, done or 0.0), 1.0)
-                if (count := position + 1) > start:
+                count = position + 1
+                if position >= start:
                     yield position, Seq(f"seq-{position}" if seq.tag == UNTAGGED else seq.tag, seq.data, done)
         if self.size is not None and count + self.dataset.skip_bad_seqs < self.size:
             raise self._wrong_count(str(count))
@@ -45,21 +52,21 @@ class RewrittenStream(NumberedStream):
 
     def _outputs(self, inputs: Numbered) -> Generator[Seq, None, None]:
         if not self._copies:
-            yield from self._mapper.map_stream(inputs, self.number, self._seed)
+            yield from self._mapper.map_stream(inputs, self.number, self._seeds[0])
             return
         dealer = _Dealer(inputs, len(self._copies))
         with ExitStack() as stack:
             turns = deque(stack.enter_context(closing(self._of_worker(w, dealer))) for w in range(len(self._copies)))
             while turns:
-                if (seq := next(turns[0], None)) is None:
+                seq = next(turns[0], None)
+                if seq is None:
                     turns.popleft()
                 else:
                     turns.rotate(-1)
                     yield seq
 
     def _of_worker(self, worker: int, dealer: "_Dealer") -> Generator[Seq, None, None]:
-        seed = (int(self._seed) * 683859 * len(self._copies) + 30411 * worker) % (2**32 - 1)
-        blocks = self._copies[worker].create(_run_in_worker, self.number, seed)
+        blocks = self._copies[worker].create(_run_in_worker, self.number, self._seeds[worker])
         try:
             yield from fetch(blocks, self._ahead, partial(dealer.next_for, worker))
         except WorkerError:

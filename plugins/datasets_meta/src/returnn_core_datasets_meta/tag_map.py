@@ -27,14 +27,17 @@ class TagMap:
 
     def usable(self) -> NDArray[np.bool_]:
         """False for the rows whose tag the member is known to lack, or to store twice."""
-        return np.ones(len(self.wanted), bool) if self._found is None else self._found >= 0
+        if self._found is None:
+            return np.ones(len(self.wanted), bool)
+        return self._found >= 0
 
     def warn_of_missing(self) -> None:
-        if self._found is not None and len(rows := np.flatnonzero(self._found < 0)):
+        rows = np.flatnonzero(~self.usable())
+        if len(rows):
             log.warning(
                 "Dataset %r lacks %d of the %d tags, or stores them twice, such as %s. An epoch that needs one fails.",
-                *(self.member.name, len(rows), len(self.wanted), examples(self.wanted.tags_at(rows[:3]))),
-            )
+                self.member.name, len(rows), len(self.wanted), examples(self.wanted.tags_at(rows[:3])),
+            )  # fmt: skip
 
     @cached_property
     def _found(self) -> Indices | None:

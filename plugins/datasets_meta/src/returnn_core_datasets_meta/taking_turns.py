@@ -5,8 +5,7 @@ from contextlib import ExitStack, closing
 from typing import TypeAlias
 
 from returnn_core import Dataset, Seq
-from returnn_core.kit import Epoch
-from returnn_core_datasets_meta.streams import Numbered, NumberedStream
+from returnn_core.kit import Epoch, Numbered, StreamEpoch
 
 
 class Lane:
@@ -44,20 +43,24 @@ def least_used(lanes: Sequence[Lane]) -> Lane:
     return min(lanes, key=lambda lane: lane.used)
 
 
-class TurnStream(NumberedStream):
-    def __init__(self, dataset: Dataset, number: int, parts: Sequence[Epoch], chooser: Callable[[], Chooser]) -> None:
-        """`chooser` is called for each pass, so that a random one starts afresh."""
-        super().__init__(dataset, number)
-        self._parts, self._chooser = parts, chooser
+def take_turns(dataset: Dataset, number: int, parts: Sequence[Epoch], chooser: Callable[[], Chooser]) -> Epoch:
+    """`chooser` is called for each pass, so that a random one starts afresh."""
 
-    def produce(self, start: int, threads: int | None) -> Numbered:
+    def produce(start: int, threads: int | None) -> Numbered:
         with ExitStack() as stack:
-            lanes = [Lane(part, stack.enter_context(closing(part.numbered(0, threads)))) for part in self._parts]
-            choose, position = self._chooser(), 0
-            while unfinished := [lane for lane in lanes if lane.head]:
-                seq = choose(unfinished).take()
+            lanes = [Lane(part, stack.enter_context(closing(part.numbered(0, threads)))) for part in parts]
+            choose, position = chooser(), 0
+            while any(lane.head for lane in lanes):
+                seq = choose([lane for lane in lanes if lane.head]).take()
                 if position >= start:
-                    known = [lane.done for lane in lanes if lane.done is not None]
-                    done = sum(known) / len(lanes) if len(known) == len(lanes) else None
-                    yield position, Seq(seq.tag, seq.data, done)
+                    yield position, Seq(seq.tag, seq.data, _mean_progress(lanes))
                 position += 1
+
+    return StreamEpoch(dataset, number, produce)
+
+
+def _mean_progress(lanes: Sequence[Lane]) -> float | None:
+    known = [lane.done for lane in lanes if lane.done is not None]
+    if len(known) < len(lanes):
+        return None
+    return sum(known) / len(lanes)

@@ -93,4 +93,6 @@ class Converter:
 
 
 def _scalar(tensors: TensorDict, key: str) -> Any:
-    return np.asarray(tensors[key].raw_tensor).item() if key in tensors else None
+    if key not in tensors:
+        return None
+    return np.asarray(tensors[key].raw_tensor).item()

@@ -2,22 +2,26 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import attrs
 import numpy as np
 
-from returnn_core import Dataset, UserError, open_dataset
+from returnn_core import Dataset, UserError, get_global_config, open_dataset
 from returnn_core.kit import (
     ORDER_OPTIONS,
     Corpus,
     DatasetOptions,
     Epoch,
     Indices,
+    check_callback,
     dataset_dict,
     forward_compatible_kwargs,
+    global_config_ctx,
+    whole_number,
 )
-from returnn_core_datasets_meta.members import check_shard, checked_count, stream_difference, warn_of_idle_options
+from returnn_core_datasets_meta.members import check_shard, streams_difference, warn_of_idle_options
 
 
 @attrs.define(eq=False)
@@ -28,6 +32,8 @@ class _Opened:
 
 
 class VariableDataset(Dataset):
+    """`get_dataset(epoch=...)` describes the dataset of each epoch. Equal descriptions are opened once."""
+
     def __init__(
         self,
         options: DatasetOptions,
@@ -40,8 +46,9 @@ class VariableDataset(Dataset):
         warn_of_idle_options(self, *ORDER_OPTIONS, "fixed_random_seed", where="in the dict that get_dataset returns")
         if not callable(get_dataset):
             raise UserError("get_dataset has to be a function `f(*, epoch, **kwargs)` that returns a dataset dict.")
-        self._get_dataset = get_dataset
-        self._cache_size = checked_count(dataset_lru_cache_size, "dataset_lru_cache_size")
+        self._get_dataset = check_callback(get_dataset, "get_dataset", ["epoch", "self"])
+        self._config = get_global_config(raise_exception=False)
+        self._cache_size = whole_number(dataset_lru_cache_size, "dataset_lru_cache_size", 1)
         self._opened: list[_Opened] = []  # The one used last is last.
         self.resources.callback(self._close_all)
         self.streams = {}
@@ -68,6 +75,12 @@ class VariableDataset(Dataset):
     def select_tags(self, number: int, tags: Sequence[str]) -> Epoch:
         return self._epoch(number, seq_list=tags)
 
+    def can_reshard_after(self, number: int) -> bool:
+        return self._dataset_of(number).dataset.can_reshard_after(number)
+
+    def visit(self, number: int, function: Callable[[Dataset, int], Any]) -> list[Any]:
+        return [function(self, number), *self._dataset_of(number).dataset.visit(number, function)]
+
     def _epoch(self, number: int, **order: Any) -> Epoch:
         opened = self._dataset_of(number)
         epoch = opened.dataset.epoch(number, **order)
@@ -92,11 +105,16 @@ class VariableDataset(Dataset):
                 old.dataset.close()
 
     def _open(self, spec: Any, number: int) -> Dataset:
-        defaults = {**self.options.inherited(), "skip_bad_seqs": self.options.skip_bad_seqs}
-        dataset = open_dataset(spec, name=f"{self.name}.dataset", defaults=defaults, ranks=self.options.ranks)
+        options = self.options
+        with ExitStack() as stack:
+            if self._config is not get_global_config(raise_exception=False):  # It names the cache.
+                stack.enter_context(global_config_ctx(self._config))
+            name, defaults = f"{self.name}.dataset", options.inherited()
+            dataset = open_dataset(spec, name=name, defaults=defaults, ranks=options.ranks, settings=options.settings)
         try:
             check_shard(self, dataset)
-            if self.streams and (difference := stream_difference(dataset.streams, self.streams)):
+            difference = self.streams and streams_difference(dataset.streams, self.streams)
+            if difference:
                 raise UserError(f"The dataset of epoch {number} has {difference} as in epoch 1. Keep them the same.")
             if self.corpus is not None and not _same_tags(dataset.corpus, self.corpus):
                 raise UserError(
@@ -120,7 +138,9 @@ def _copied(node: Any) -> Any:
     """A copy of the containers alone, as `get_dataset` may change one dict in place and return it again."""
     if type(node) is dict:
         return {key: _copied(value) for key, value in node.items()}
-    return type(node)(map(_copied, node)) if type(node) in (list, tuple) else node
+    if type(node) in (list, tuple):
+        return type(node)(map(_copied, node))
+    return node
 
 
 def _same(old: Any, new: Any) -> bool:

@@ -59,7 +59,9 @@ class BytePairEncoding(Vocabulary):
         while listed := [pair for pair in pairwise(symbols) if pair in ranks]:
             symbols = _merge_pair(symbols, *min(listed, key=ranks.__getitem__))
         last = symbols.pop().removesuffix(_END)
-        return [*symbols, last] if last else symbols
+        if last:
+            symbols.append(last)
+        return symbols
 
     def _listed_pieces(self, symbols: list[str]) -> Iterator[str]:
         """The written pieces, with merges undone where their result is not a label."""
@@ -67,10 +69,13 @@ class BytePairEncoding(Vocabulary):
         while pending:
             piece = pending.pop()
             written = piece + _JOINER if pending else piece
-            if written in self._listed or not (halves := self._undo(piece, is_last=not pending)):
-                yield written
-            else:
+            halves = None
+            if written not in self._listed:
+                halves = self._undo(piece, is_last=not pending)
+            if halves:
                 pending += reversed(halves)
+            else:
+                yield written
 
     def _undo(self, piece: str, is_last: bool) -> _Pair | None:
         if not is_last:
@@ -78,7 +83,9 @@ class BytePairEncoding(Vocabulary):
         left, right = self._halves.get(piece + _END, ("", ""))
         if right == _END:  # That merge only attached the end mark, so the one before it has to go too.
             return self._halves.get(piece)
-        return (left, right.removesuffix(_END)) if right.endswith(_END) else None
+        if right.endswith(_END):
+            return left, right.removesuffix(_END)
+        return None
 
 
 def _merge_pair(symbols: list[str], left: str, right: str) -> list[str]:

@@ -22,4 +22,6 @@ def random_states(
     vocabulary: Vocabulary, tags: Sequence[str], epoch: EpochContext
 ) -> Sequence[np.random.RandomState | None]:
     """A generator for each sequence, where the vocabulary needs one."""
-    return epoch.random_states(tags, "labels") if vocabulary.is_random else [None] * len(tags)
+    if vocabulary.is_random:
+        return epoch.random_states(tags, "labels")
+    return [None] * len(tags)

@@ -16,7 +16,9 @@ class Speller:
     """Pieces before the last are written with `suffix`. Each word starts with `prefix`."""
 
     def __init__(self, labels: Iterable[str], suffix: str = "", prefix: str = "") -> None:
-        self._labels, self._suffix, self._prefix = frozenset(labels), suffix, prefix
+        self._labels = frozenset(labels)
+        self._suffix = suffix
+        self._prefix = prefix
         self._finals = {label for label in self._labels if not (suffix and label.endswith(suffix))}
         stems = {label.removesuffix(suffix) for label in self._labels}
         self._beginnings = {stem[:end] for stem in stems for end in range(1, len(stem) + 1)}
@@ -46,7 +48,8 @@ class Speller:
     def _steps(self, text: str, start: int, position: int) -> list[tuple[str | None, int]]:
         """Cut before the character at `position`, or grow the open piece by it. The order decides what is sampled."""
         steps: list[tuple[str | None, int]] = []
-        if (closed := text[start:position] + self._suffix) in self._labels and text[position] in self._beginnings:
+        closed = text[start:position] + self._suffix
+        if closed in self._labels and text[position] in self._beginnings:
             steps.append((closed, position))
         if text[start : position + 1] in self._beginnings:
             steps.append((None, start))
@@ -55,4 +58,6 @@ class Speller:
 
 def _state(steps: list[tuple[str | None, State]]) -> State:
     dead_ends = [following for _, following in steps if isinstance(following, int)]
-    return steps if len(dead_ends) < len(steps) else min(1 + sum(dead_ends), MAX_DEAD_END)
+    if len(dead_ends) < len(steps):
+        return steps
+    return min(1 + sum(dead_ends), MAX_DEAD_END)

@@ -29,32 +29,42 @@ class Orthography(Vocabulary):
         unknown_symbol: str | None,
         unknown_to_log: float,
     ) -> None:
-        if has_ids and (ids := _read_id_lines(symbols_file)):
+        ids = None
+        if has_ids:
+            ids = _read_id_lines(symbols_file)
+        if ids:
             with error_context(str(symbols_file)):
                 super().__init__(labels=ids, unknown_label=None)
         else:
             super().__init__(symbols_file, unknown_label=None)
-        self._origin, self._word_based = str(symbols_file), word_based
-        self._replace_unknown, self._unknown_symbol = replace_unknown, unknown_symbol
-        self._unknown_to_log, self._logged = unknown_to_log, set[str]()
+        self._origin = str(symbols_file)
+        self._word_based = word_based
+        self._replace_unknown = replace_unknown
+        self._unknown_symbol = unknown_symbol
+        self._unknown_to_log = unknown_to_log
+        self._logged: set[str] = set()
         self._replacements = {
             symbol: _split_symbols(text, word_based) for symbol, text in _read_replace_map(replace_map_file).items()
         }
-        word_end = None if word_based else word_end_symbol
+        word_end = None
+        self._gap = None  # The symbol between words, of which a run counts once.
+        if not word_based:
+            word_end = word_end_symbol
+            self._gap = word_end or " "
         if word_end:
             self._replacements[" "] = [word_end]
-        self._gap = None if word_based else word_end or " "
         self._ending = [symbol for symbol in (word_end, seq_end_symbol) if symbol]
         with error_context("word_end_symbol or seq_end_symbol"):
             self.encode("")
 
     def split(self, text: str, random_state: np.random.RandomState) -> Iterable[str]:
         symbols = _split_symbols(" ".join(text.translate(_DELETED).split()), self._word_based) + self._ending
-        if replacements := self._replacements:
-            symbols = [new for symbol in symbols for new in replacements.get(symbol, (symbol,))]
+        if self._replacements:
+            symbols = [new for symbol in symbols for new in self._replacements.get(symbol, (symbol,))]
         if not all(map(self.vocab.__contains__, symbols)):
             symbols = [new for symbol in symbols for new in self._listed(symbol)]
-        if gap := self._gap:
+        gap = self._gap
+        if gap:
             symbols = [now for before, now in zip([None, *symbols], symbols, strict=False) if not before == now == gap]
         return symbols
 
@@ -101,7 +111,8 @@ def _read_id_lines(path: FilePath) -> Mapping[str, int] | None:
         return None
     ids: dict[str, int] = {}
     for number, line in enumerate(text.split("\n"), 1):
-        if match := re.fullmatch(r"[ \t]*([^ \t]+)[ \t]+([0-9]{1,18})[ \t]*", line):
+        match = re.fullmatch(r"[ \t]*([^ \t]+)[ \t]+([0-9]{1,18})[ \t]*", line)
+        if match:
             if match[1] in ids:
                 raise UserError(f"{name}, line {number}: {match[1]!r} is listed twice. Remove one.")
             ids[match[1]] = int(match[2])

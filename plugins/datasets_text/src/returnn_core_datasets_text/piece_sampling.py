@@ -40,7 +40,9 @@ def piece_sampler(processor: Any, nbest_size: int, alpha: float) -> Sampler | No
     if spec.model_type == spec.UNIGRAM:
         if nbest_size < 0:
             return _Unigram(processor, model, alpha)
-        return _NBest(processor, model, alpha, nbest_size) if nbest_size > 1 else None
+        if nbest_size > 1:
+            return _NBest(processor, model, alpha, nbest_size)
+        return None
     if spec.model_type == spec.BPE and not any(piece.type == piece.UNUSED for piece in model.pieces):
         return _MergeDropout(processor, model, alpha)
     raise UserError("enable_sampling needs a unigram model, or a BPE model without unused pieces. Remove the option.")
@@ -63,10 +65,13 @@ class _NBest:
 
 class _ByWord(ABC):
     def __init__(self, processor: Any, model: Any, alpha: float) -> None:
-        self._processor, self._alpha = processor, float(alpha)
-        self._byte_fallback, self._unknown_id = model.trainer_spec.byte_fallback, processor.unk_id()
+        self._processor = processor
+        self._alpha = float(alpha)
+        self._byte_fallback = model.trainer_spec.byte_fallback
+        self._unknown_id = processor.unk_id()
         self._scores = _piece_scores(model)
-        self._unknown_score, self._longest = min(self._scores.values()) - _UNKNOWN_PENALTY, max(map(len, self._scores))
+        self._unknown_score = min(self._scores.values()) - _UNKNOWN_PENALTY
+        self._longest = max(map(len, self._scores))
         self._ids = {piece: processor.piece_to_id(piece) for piece in self._scores}
         self._user_defined = {piece.piece for piece in model.pieces if piece.type == piece.USER_DEFINED}
         self._pieces_span_words = any(_SPACE in piece[1:] for piece in self._ids)
@@ -136,7 +141,9 @@ class _MergeDropout(_ByWord):
         queue: list[tuple[float, int, str]] = []
 
         def offer(left: int) -> None:
-            first, second = symbols[left], symbols[after[left]] if left >= 0 else ""
+            if left < 0:
+                return
+            first, second = symbols[left], symbols[after[left]]
             if second and first + second in self._scores and self._user_defined.isdisjoint((first, second)):
                 heapq.heappush(queue, (-self._scores[first + second], left, first + second))
 

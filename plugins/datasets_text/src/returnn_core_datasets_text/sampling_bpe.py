@@ -37,8 +37,9 @@ class SamplingBytePairEncoding(Vocabulary):
                 f"No label in {self._origin} starts with word_prefix_symbol={word_prefix_symbol!r}. Correct it."
             )
         self.breadth_prob = breadth_prob
-        suffix = "" if word_prefix_symbol else label_postfix_merge_symbol or "@@"
-        self._speller = Speller(self.labels, suffix, word_prefix_symbol or "")
+        self.word_prefix_symbol = word_prefix_symbol or ""
+        self.label_postfix_merge_symbol = "" if word_prefix_symbol else label_postfix_merge_symbol or "@@"
+        self._speller = Speller(self.labels, self.label_postfix_merge_symbol, self.word_prefix_symbol)
         self._lattices = WordCache(self._speller.lattice, _CACHED_WORDS)
 
     def split(self, text: str, random_state: np.random.RandomState) -> Iterable[str]:

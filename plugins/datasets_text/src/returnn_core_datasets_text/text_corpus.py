@@ -1,17 +1,19 @@
 """Several corpus files as one list of tagged lines."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from typing import TypeAlias, overload
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from returnn_core import UserError
-from returnn_core.kit import Array, FilePath, Indices, PackedStrings, cf, read_tag_list, try_each
-from returnn_core_datasets_text.lines import open_lines
+from returnn_core.kit import Array, FilePath, Indices, PackedStrings, cf, read_tag_list, require_file, try_each
+from returnn_core_datasets_text.computed_tags import ComputedTags, numbered_tags
+from returnn_core_datasets_text.file_list import Numbering, Paths, listed
+from returnn_core_datasets_text.lines import Lines, open_lines
 
-Paths: TypeAlias = FilePath | Sequence[FilePath]
+# Each read from the disk hands over the interpreter lock, which costs more than a short line's bytes do.
+_MAX_KEPT_BYTES = 64 << 20
 
 
 class TextCorpus:
@@ -23,51 +25,53 @@ class TextCorpus:
         skip_empty_lines: bool,
         use_cache_manager: bool,
     ) -> None:
-        local = cf if use_cache_manager else lambda path: path
-        paths = _listed(files() if callable(files) else files)
-        self._files = try_each(lambda path: open_lines(local(path), skip_empty_lines), paths, "files are bad")
-        self._firsts = np.cumsum([0, *map(len, self._files)])
+        if callable(files):
+            files = files()
+        paths = listed(files)
+
+        def open_file(path: FilePath) -> Lines:
+            if use_cache_manager:
+                path = cf(path)
+            is_small = os.path.getsize(require_file(path)) * len(paths) <= _MAX_KEPT_BYTES
+            return open_lines(path, skip_empty_lines, in_memory=is_small)
+
+        self._files = try_each(open_file, paths, "files are bad")
+        self._numbering = Numbering(map(len, self._files))
         if not len(self):
             raise UserError(f"There is no text in {', '.join(map(str, paths)) or 'corpus_file'}. Check the files.")
-        self.tags = self._read_tags(_listed(tag_files)) if tag_files else _NumberedTags(tag_prefix, len(self))
+        self.tags: PackedStrings | ComputedTags
+        if tag_files:
+            self.tags = PackedStrings.of(self._read_tags(listed(tag_files)))
+        else:
+            self.tags = ComputedTags(len(self), partial(numbered_tags, tag_prefix))
 
     def __len__(self) -> int:
-        return int(self._firsts[-1])
+        return len(self._numbering)
+
+    def fingerprint(self) -> list[int]:
+        return [file.fingerprint() for file in self._files]
 
     def byte_lengths(self) -> Array:
         return np.concatenate([file.lengths for file in self._files])
 
     def read(self, indices: Indices) -> list[bytes]:
-        numbers = self._file_numbers(indices)
-        lines = [b""] * len(indices)
-        for number in np.unique(numbers).tolist():
-            slots = np.flatnonzero(numbers == number)
-            found = self._files[number].read(indices[slots] - self._firsts[number])
-            for slot, line in zip(slots.tolist(), found, strict=True):
-                lines[slot] = line
-        return lines
+        return self._numbering.gather(indices, lambda number, own: self._files[number].read(own))
 
     def place(self, index: int) -> str:
-        """For messages."""
-        number = int(self._file_numbers(np.array([index]))[0])
-        return f"{self._files[number].place(index - int(self._firsts[number]))} ({self.tags[index]!r})"
+        """The file, the line and the tag, for messages."""
+        [place] = self._numbering.gather(np.array([index]), lambda number, own: [self._files[number].place(own[0])])
+        return f"{place} ({self.tags[index]!r})"
 
-    def _file_numbers(self, indices: Indices) -> Indices:
-        return np.searchsorted(self._firsts, indices, "right") - 1
-
-    def _read_tags(self, paths: list[FilePath]) -> Sequence[str]:
-        if len(paths) not in (1, len(self._files)):
+    def _read_tags(self, paths: list[FilePath]) -> Iterator[str]:
+        if len(paths) == len(self._files):
+            for path, file in zip(paths, self._files, strict=True):
+                yield from _tags_for(path, file.name, len(file))
+        elif len(paths) == 1:
+            yield from _tags_for(paths[0], "corpus_file", len(self))
+        else:
             raise UserError(
                 f"seq_list_file names {len(paths)} lists for {len(self._files)} files. Give one list, or one each."
             )
-        sizes = (
-            [(f.name, len(f)) for f in self._files] if len(paths) == len(self._files) else [("corpus_file", len(self))]
-        )
-        return PackedStrings.of(chain.from_iterable(_tags_for(p, *size) for p, size in zip(paths, sizes, strict=True)))
-
-
-def _listed(paths: Paths) -> list[FilePath]:
-    return [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Sequence) else list(paths)
 
 
 def _tags_for(path: FilePath, corpus: str, size: int) -> list[str]:
@@ -78,25 +82,3 @@ def _tags_for(path: FilePath, corpus: str, size: int) -> list[str]:
             "empty lines count only with skip_empty_lines=False."
         )
     return tags
-
-
-class _NumberedTags(Sequence[str]):
-    """Takes no memory, however large the corpus."""
-
-    def __init__(self, prefix: str, count: int) -> None:
-        self._prefix, self._numbers = prefix, range(count)
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        if isinstance(index, slice):
-            return [f"{self._prefix}{number}" for number in self._numbers[index]]
-        return f"{self._prefix}{self._numbers[index]}"
-
-    def __iter__(self) -> Iterator[str]:
-        return (f"{self._prefix}{number}" for number in self._numbers)

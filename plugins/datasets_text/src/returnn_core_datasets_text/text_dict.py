@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from returnn_core import BadSequenceError, EpochContext, Seq, Stream, UserError, Vocabulary
-from returnn_core.kit import Array, FilePath, Indices, read_literal, suggest
+from returnn_core.kit import Array, FilePath, FileStamp, Indices, read_literal, suggest
 from returnn_core_datasets_text.encoding import open_vocabulary, random_states
 
 _FORMATS = {"single": "a text", "list_with_scores": "a list of one or more (score, text) pairs"}
@@ -16,13 +16,17 @@ _Hypotheses = Sequence[tuple[float, str]]
 
 
 class TextDictDataset:
+    """A `Source` over a Python literal from tag to a text, or to a list of `(score, text)`."""
+
     def __init__(
         self, *, filename: FilePath, vocab: Vocabulary | Mapping[str, Any], item_format: str = "list_with_scores"
     ) -> None:
         if str(item_format) not in _FORMATS:
             raise UserError(f"There is no item_format {item_format!r}. {suggest(item_format, _FORMATS)}")
-        self._filename, self._scored = filename, item_format == "list_with_scores"
+        self._filename = filename
+        self._scored = item_format == "list_with_scores"
         self.vocab = open_vocabulary(vocab, "vocab")
+        self._stamp = FileStamp(filename)
         items = read_literal(filename)
         if not isinstance(items, dict) or not items:
             raise UserError(f"{filename} holds no texts. Write a dict from each tag to {_FORMATS[item_format]}.")
@@ -43,6 +47,7 @@ class TextDictDataset:
         return np.array([sum(len(text) for _, text in hypotheses) for hypotheses in self._hypotheses])
 
     def read(self, indices: Indices, epoch: EpochContext) -> list[Seq]:
+        self._stamp.check()  # Our copy is whole, but a worker or a resumed run would read the new file.
         generators = random_states(self.vocab, [self._tags[index] for index in indices.tolist()], epoch)
         return [self._seq(index, generator) for index, generator in zip(indices.tolist(), generators, strict=True)]
 
@@ -70,7 +75,9 @@ class TextDictDataset:
                 f"{self._filename}, entry {tag!r}: expected {_FORMATS[item_format]}, "
                 f"found {reprlib.repr(item)}. {remedy}"
             )
-        return item if self._scored else [(0.0, item)]
+        if self._scored:
+            return list(item)
+        return [(0.0, item)]
 
 
 def _format_of(item: object) -> str | None:

@@ -10,6 +10,8 @@ from returnn_core.kit import Array, Indices, suggest
 
 
 class StaticDataset:
+    """`data` is a list of `{key: array}`, with time as the first axis. `output_dim` is `{key: (dim, ndim)}`."""
+
     def __init__(
         self,
         data: Sequence[Mapping[str, Any]],
@@ -25,7 +27,11 @@ class StaticDataset:
             raise UserError(f"input_dim is {input_dim!r:.60}. Use a whole number.")
         self._seqs = [{key: _array(seq[key], f"data[{i}][{key!r}]") for key in seq} for i, seq in enumerate(data)]
         first = self._seqs[0]
-        dims = dict(output_dim) if isinstance(output_dim, Mapping) else {"classes": output_dim} if output_dim else {}
+        dims: dict[str, int | Sequence[int]] = {}
+        if isinstance(output_dim, Mapping):
+            dims.update(output_dim)
+        elif output_dim:
+            dims["classes"] = output_dim
         if input_dim:
             dims.setdefault("data", input_dim)
         for key in sorted({*dims, *(target_list or ())} - first.keys(), key=str):
@@ -36,7 +42,9 @@ class StaticDataset:
                     f"data[{index}] has the keys {list(seq)}, but data[0] has {list(first)}. Make them alike."
                 )
         self.streams = {key: _describe(key, [seq[key] for seq in self._seqs], dims.get(key)) for key in first}
-        self.target_keys = [key for key in first if key != "data"] if target_list is None else list(target_list)
+        if target_list is None:
+            target_list = [key for key in first if key != "data"]
+        self.target_keys = list(target_list)
 
     def __len__(self) -> int:
         return len(self._seqs)
@@ -83,7 +91,9 @@ def _describe(key: str, arrays: list[Array], declared: Any) -> Stream:
                 f"data[{index}][{key!r}] is {array.dtype} of shape {array.shape}, "
                 f"but the first is {first.dtype} of shape {first.shape}. Make them alike."
             )
-    dim, ndim = declared if _is_list(declared) and len(declared) == 2 else (declared, first.ndim)
+    dim, ndim = declared, first.ndim
+    if _is_list(declared) and len(declared) == 2:
+        dim, ndim = declared
     if dim is not None and not _is_size(dim):
         raise UserError(f"output_dim declares {key!r} as {declared!r:.60}. Use a whole number, or (dim, ndim).")
     if ndim != first.ndim or (ndim > 1 and dim not in (None, first.shape[-1])):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from xml.etree import ElementTree
 
@@ -9,6 +10,7 @@ import attrs
 
 from returnn_core import UserError
 from returnn_core.kit import examples, log, read_bytes
+from returnn_core_datasets_audio.index import MAX_DURATION
 
 MAX_NESTING = 50  # Of subcorpora and included files.
 
@@ -47,7 +49,8 @@ class _Scope:
 def read_segments(path: str) -> list[Segment]:
     root = _parse(path)
     segments = list(_in_corpus(root, _Scope(path).inside(root)))
-    if untranscribed := [segment.tag for segment in segments if not segment.has_orth]:
+    untranscribed = [segment.tag for segment in segments if not segment.has_orth]
+    if untranscribed:
         log.warning("%s: segments with no <orth> get an empty text: %s.", path, examples(untranscribed))
     return segments
 
@@ -55,6 +58,7 @@ def read_segments(path: str) -> list[Segment]:
 def _parse(path: str) -> ElementTree.Element:
     content = read_bytes(path)
     try:
+        # XML names its own encoding, so it stays bytes. The parser would refuse blank lines before that name.
         root = ElementTree.fromstring(content.removeprefix(b"\xef\xbb\xbf").lstrip())
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise UserError(f"{path} is not well-formed XML: {error}. Correct it.") from None
@@ -72,7 +76,8 @@ def _in_corpus(corpus: ElementTree.Element, scope: _Scope) -> Iterator[Segment]:
         elif child.tag == "subcorpus":
             yield from _in_corpus(child, scope.inside(child))
         elif child.tag == "include":
-            root = _parse(file := os.path.join(os.path.dirname(scope.file), child.get("file", "")))
+            file = os.path.join(os.path.dirname(scope.file), child.get("file", ""))
+            root = _parse(file)
             yield from _in_corpus(root, _Scope(file, scope.prefix, scope.speaker_of(root), scope.depth + 1))
         elif child.tag == "segment":
             raise UserError(f"{scope.file}: a <segment> in {scope.prefix!r} is outside any <recording>. Move it.")
@@ -84,21 +89,37 @@ def _in_recording(recording: ElementTree.Element, scope: _Scope) -> Iterator[Seg
         audio = os.path.join(os.path.dirname(scope.file), audio)
     for number, segment in enumerate(recording.findall("segment"), start=1):
         tag = scope.prefix + segment.get("name", str(number)).strip()
-        start, end = _times(segment, f"{scope.file}, segment {tag!r}")
-        track = segment.get("track", "").strip()
-        if track and not track.isdecimal():
-            raise UserError(f"{scope.file}, segment {tag!r}: the track is {track!r}. Count the channels from 0.")
+        place = f"{scope.file}, segment {tag!r}"
+        start, end = _times(segment, place)
         orth = segment.find("orth")
-        text = "" if orth is None else " ".join("".join(orth.itertext()).split())
-        name, channel = recording.attrib["name"].strip(), int(track) if track else None
-        yield Segment(tag, text, scope.speaker_of(segment), name, audio, start, end, channel, orth is not None)
+        words = [] if orth is None else "".join(orth.itertext()).split()
+        yield Segment(
+            tag=tag,
+            text=" ".join(words),
+            speaker=scope.speaker_of(segment),
+            recording=recording.attrib["name"].strip(),
+            audio=audio,
+            start=start,
+            end=end,
+            track=_track(segment, place),
+            has_orth=orth is not None,
+        )
+
+
+def _track(segment: ElementTree.Element, place: str) -> int | None:
+    track = segment.get("track", "").strip()
+    if not track:
+        return None
+    if not track.isdecimal():
+        raise UserError(f"{place}: the track is {track!r}. Count the channels from 0.")
+    return int(track)
 
 
 def _times(segment: ElementTree.Element, place: str) -> tuple[Decimal, Decimal]:
     start, end = segment.get("start", "0"), segment.get("end", "inf")
-    try:
-        if 0 <= Decimal(start) <= Decimal(end) and Decimal(start) < 10**9:
-            return Decimal(start), Decimal(end) if Decimal(end) < 10**9 else Decimal("inf")
-    except InvalidOperation:
-        pass
+    with suppress(InvalidOperation):
+        if 0 <= Decimal(start) <= Decimal(end) and Decimal(start) < MAX_DURATION:
+            if Decimal(end) >= MAX_DURATION:
+                end = "inf"
+            return Decimal(start), Decimal(end)
     raise UserError(f"{place}: it starts at {start!r} and ends at {end!r}. Give ascending seconds, such as 1.5.")

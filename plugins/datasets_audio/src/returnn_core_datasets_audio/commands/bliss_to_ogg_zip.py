@@ -1,46 +1,47 @@
 """`returnn-core bliss-to-ogg-zip`, with the flags that i6_core's BlissToOggZipJob passes."""
 
 import argparse
-import functools
-import os
 from collections import Counter
 
 from returnn_core import UserError
-from returnn_core.kit import (
-    Progress,
-    command_parser,
-    error_context,
-    examples,
-    log,
-    read_bytes,
-    read_tag_list,
-    require_file,
-)
+from returnn_core.kit import Progress, command_parser, error_context, examples, log, read_tag_list, require_file
 from returnn_core_datasets_audio.commands.bliss import Segment, read_segments
-from returnn_core_datasets_audio.commands.shared import add_output_arguments, load_recording, output_writer
-from returnn_core_datasets_audio.writer import OggZipWriter
+from returnn_core_datasets_audio.commands.bliss_packing import Conversion, Packer, audio_path, member_stems
+from returnn_core_datasets_audio.commands.frame_cutting import FrameCutter
+from returnn_core_datasets_audio.commands.shared import add_output_arguments, check_rate, describe, output_writer
+from returnn_core_datasets_audio.writer import MAX_CHANNELS
 
-_ROUGH_SECONDS = 0.1  # Corpora round their times.
-_ENDINGS = {"libvorbis": ".ogg", "vorbis": ".ogg", "libopus": ".opus", "opus": ".opus", "flac": ".flac"}  # By codec.
+_CONVERTING_FLAGS = ("sprint_cache", "ffmpeg_resample", "number_of_channels", "format")
+_OTHER_CODECS = {"flac": "flac", "libopus": "opus"}  # Those that may be meant for the output, with their --format.
 
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
-    if options.sprint_cache:
-        raise UserError("--sprint_cache is not supported. Leave it out to cut the audio at the corpus's own times.")
-    if (codec := options.ffmpeg_acodec) not in _ENDINGS and not (options.no_ogg or options.no_conversion):
-        raise UserError(f"--ffmpeg_acodec {codec} is not supported. Use libvorbis, libopus, flac or --no_conversion.")
+    conversion = _conversion(options)
+    if options.ffmpeg_acodec in _OTHER_CODECS and not options.format:
+        log.warning(
+            "--ffmpeg_acodec names the codec of the input, so the output is Ogg Vorbis. For another, use --format %s.",
+            _OTHER_CODECS[options.ffmpeg_acodec],
+        )
     writer = output_writer(options)
-    segments = _chosen_segments(options.corpus, options.subset_segment_file)
-    if not options.no_ogg:
-        _require_audio(segments, options.corpus)
-    packer = _Packer(writer, codec)
-    add = packer.add_text if options.no_ogg else packer.add_unconverted if options.no_conversion else packer.add
+    corpus = read_segments(options.corpus)
+    segments = _chosen_segments(corpus, options.corpus, options.subset_segment_file)
+    packer = Packer(writer, member_stems(corpus), conversion)
+    if options.no_ogg:
+        add = packer.add_text
+    else:
+        _require_audio(segments, options.corpus, conversion)
+        add = packer.add_unconverted if options.no_conversion else packer.add
     with writer, Progress("Packing", len(segments), "seqs") as progress:
         for segment in progress.over(segments):
             with error_context(f"{options.corpus}, segment {segment.tag!r}"):
                 add(segment)
     print(f"Wrote {len(segments)} sequences to {options.output}.")
+    if len(packer.kinds) > 1:
+        log.warning(
+            "The recordings differ: %s. --ffmpeg_resample and --number_of_channels make them alike.",
+            describe(packer.kinds),
+        )
     return 0
 
 
@@ -55,93 +56,55 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--subset_segment_file", metavar="FILE", help="pack only the segments that it lists")
     parser.add_argument("--no_ogg", action="store_true", help="pack the texts alone")
     parser.add_argument("--no_conversion", action="store_true", help="copy the recordings, each being one segment")
-    parser.add_argument("--ffmpeg_acodec", default="libvorbis", metavar="CODEC", help="libvorbis, libopus or flac")
-    parser.add_argument("--sprint_cache", metavar="FILE", help="not supported")
-    for flag in ("--raw_sample_rate", "--feat_sample_rate"):
-        parser.add_argument(flag, type=int, metavar="HZ", help="has no effect, as it describes a Sprint cache")
+    parser.add_argument("--format", choices=["ogg", "opus", "flac", "wav"], help="of the stored audio (default: ogg)")
+    parser.add_argument("--ffmpeg_resample", type=int, default=0, metavar="HZ", help="resample to this rate")
+    parser.add_argument("--number_of_channels", type=int, default=0, metavar="N", help="1 averages the channels")
+    parser.add_argument("--sprint_cache", metavar="FILE", help="cut the audio to the frames of these RASR features")
+    parser.add_argument("--raw_sample_rate", type=int, default=8000, metavar="HZ", help="of the audio, for the cache")
+    parser.add_argument("--feat_sample_rate", type=int, default=100, metavar="HZ", help="of the frames in the cache")
+    parser.add_argument("--ffmpeg_acodec", metavar="CODEC", help="no effect: a recording's header names its codec")
+    parser.add_argument("--ffmpeg_loglevel", metavar="LEVEL", help="no effect: ffmpeg is not used")
+    parser.add_argument("--no_cleanup", action="store_true", help="no effect: no audio is stored outside the archive")
     return parser
 
 
-def _chosen_segments(corpus: str, subset_file: str | None) -> list[Segment]:
-    segments = read_segments(corpus)
+def _conversion(options: argparse.Namespace) -> Conversion:
+    for flag in _CONVERTING_FLAGS:
+        if getattr(options, flag) and options.no_conversion and not options.no_ogg:
+            raise UserError(f"--no_conversion copies the recordings, so --{flag} cannot apply. Leave one out.")
+    if options.ffmpeg_resample:
+        check_rate(options.ffmpeg_resample, "--ffmpeg_resample")
+    if not 0 <= options.number_of_channels <= MAX_CHANNELS:
+        raise UserError(f"--number_of_channels is {options.number_of_channels}. Use 1 to {MAX_CHANNELS}.")
+    cutter = None
+    if options.sprint_cache and not options.no_ogg:
+        cutter = FrameCutter(options.sprint_cache, options.raw_sample_rate, options.feat_sample_rate)
+    return Conversion(f".{options.format or 'ogg'}", options.ffmpeg_resample, options.number_of_channels, cutter)
+
+
+def _chosen_segments(segments: list[Segment], corpus: str, subset_file: str | None) -> list[Segment]:
     if not segments:
         raise UserError(f"{corpus} has no segments. Add a <segment> to each <recording>.")
     if subset_file:
-        wanted, tags = set(read_tag_list(subset_file)), [segment.tag for segment in segments]
+        wanted = set(read_tag_list(subset_file))
+        tags = [segment.tag for segment in segments]
         segments = [segment for segment in segments if segment.tag in wanted]
         if not segments:
             raise UserError(f"{subset_file} lists no segment of {corpus}. List full names, such as {tags[0]!r}.")
-        if unknown := sorted(wanted.difference(tags)):
+        unknown = sorted(wanted.difference(tags))
+        if unknown:
             log.warning("%d names in %s match no segment: %s.", len(unknown), subset_file, examples(unknown))
-    if repeats := [tag for tag, count in Counter(segment.tag for segment in segments).items() if count > 1]:
+    repeats = [tag for tag, count in Counter(segment.tag for segment in segments).items() if count > 1]
+    if repeats:
         raise UserError(f"{corpus} has several segments named {examples(repeats)}. Give each a name of its own.")
     return segments
 
 
-def _require_audio(segments: list[Segment], corpus: str) -> None:
+def _require_audio(segments: list[Segment], corpus: str, conversion: Conversion) -> None:
     """Fails now, rather than hours into the conversion."""
-    for audio, recording in {segment.audio: segment.recording for segment in segments}.items():
-        with error_context(f"{corpus}, recording {recording!r}"):
-            require_file(_path(audio))
-
-
-def _path(audio: str | None) -> str:
-    if audio is None:
-        raise UserError("the recording has no 'audio' attribute. Add it.")
-    return audio
-
-
-class _Packer:
-    def __init__(self, writer: OggZipWriter, codec: str) -> None:
-        self._writer, self._codec = writer, codec
-        self._load = functools.lru_cache(maxsize=1)(load_recording)
-        self._uses: Counter[str] = Counter()
-
-    def add(self, segment: Segment) -> None:
-        samples, rate = self._load(_path(segment.audio))
-        end = self._end(segment)
-        samples = samples[round(float(segment.start) * rate) : round(end * rate)]
-        if segment.track is not None and samples.shape[1] > 1:
-            if segment.track >= samples.shape[1]:
-                raise UserError(f"{segment.audio} has no track {segment.track}. Count the channels from 0.")
-            samples = samples[:, segment.track]
-        duration = float(segment.end - segment.start) if end == float(segment.end) else None
-        file, speaker = self._file(segment, _ENDINGS[self._codec]), segment.speaker
-        self._writer.add(segment.tag, segment.text, samples, rate, file=file, duration=duration, speaker_name=speaker)
-
-    def add_unconverted(self, segment: Segment) -> None:
-        path, end = _path(segment.audio), self._end(segment)
-        if segment.start > _ROUGH_SECONDS or end < self._seconds(segment) - _ROUGH_SECONDS:
-            raise UserError(f"it is only a part of {path}, which --no_conversion cannot cut. Leave that flag out.")
-        duration = float(segment.end - segment.start) if end == float(segment.end) else None
-        file, speaker = self._file(segment, os.path.splitext(path)[1]), segment.speaker
-        content = read_bytes(path)
-        self._writer.add_encoded(segment.tag, segment.text, content, file=file, duration=duration, speaker_name=speaker)
-
-    def add_text(self, segment: Segment) -> None:
-        if segment.end.is_finite():
-            duration = float(segment.end - segment.start)
-        else:
-            duration = self._end(segment) - float(segment.start)
-        self._writer.add_text(segment.tag, segment.text, duration, speaker_name=segment.speaker)
-
-    def _seconds(self, segment: Segment) -> float:
-        samples, rate = self._load(_path(segment.audio))
-        return len(samples) / rate
-
-    def _end(self, segment: Segment) -> float:
-        """The segment's end, or its recording's if that comes clearly earlier."""
-        seconds, end = self._seconds(segment), float(segment.end)
-        if segment.start >= seconds:
-            raise UserError(f"it starts at {segment.start} s, but {segment.audio} lasts {seconds} s. Correct the time.")
-        if end <= seconds + _ROUGH_SECONDS:
-            return end
-        if segment.end.is_finite():
-            log.warning("Segment %r ends at %s s, but %s lasts %s s.", segment.tag, end, segment.audio, seconds)
-        return seconds
-
-    def _file(self, segment: Segment, ending: str) -> str:
-        parts = segment.recording.replace("\\", "/").split("/")
-        stem = "/".join([*(part for part in parts if part.strip(".")), f"{segment.start}_{segment.end}"])
-        self._uses[stem] += 1  # Two tracks, or the recordings of two subcorpora, can share name and times.
-        return f"{stem}{ending}" if self._uses[stem] == 1 else f"{stem}_{self._uses[stem]}{ending}"
+    one_for_each_file = {segment.audio: segment for segment in segments}
+    for segment in one_for_each_file.values():
+        with error_context(f"{corpus}, recording {segment.recording!r}"):
+            require_file(audio_path(segment))
+    if conversion.cutter:
+        conversion.cutter.require([segment.tag for segment in segments])

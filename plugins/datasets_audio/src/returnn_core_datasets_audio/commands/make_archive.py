@@ -4,31 +4,37 @@ import argparse
 import os
 from collections import Counter
 
-import soxr
-
 from returnn_core import UserError
 from returnn_core.kit import Progress, command_parser, error_context, log, read_bytes
-from returnn_core_datasets_audio.commands.shared import add_output_arguments, load_recording, output_writer
-from returnn_core_datasets_audio.commands.transcripts import AudioFolder, Transcript, read_transcripts
-from returnn_core_datasets_audio.writer import SAMPLE_RATES, OggZipWriter
+from returnn_core_datasets_audio.commands.shared import (
+    add_output_arguments,
+    check_rate,
+    describe,
+    load_recording,
+    output_writer,
+)
+from returnn_core_datasets_audio.resampling import resample
+from returnn_core_datasets_audio.transcripts.folder import AudioFolder, find_audio_files
+from returnn_core_datasets_audio.transcripts.layout import TableOptions
+from returnn_core_datasets_audio.transcripts.reading import Transcript, pair_rows
+from returnn_core_datasets_audio.writer import OggZipWriter
 
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
     if options.format == "keep" and (options.sample_rate or options.mono):
         raise UserError("--format keep copies the files, so it cannot resample or mix them. Use --format flac.")
-    if options.sample_rate is not None and options.sample_rate not in SAMPLE_RATES:
-        raise UserError(f"--sample-rate is {options.sample_rate}. Use {SAMPLE_RATES[0]} to {SAMPLE_RATES[-1]} Hz.")
+    if options.sample_rate is not None:
+        check_rate(options.sample_rate, "--sample-rate")
     writer = output_writer(options)
-    columns = {"file": options.file_column, "text": options.text_column, "tag": options.tag_column}
-    chosen = {role: column for role, column in columns.items() if column}
-    transcripts = read_transcripts(options.transcripts, AudioFolder(options.folder), chosen, options.encoding)
+    folder = AudioFolder(options.folder, find_audio_files(options.folder))
+    table = TableOptions(options.file_column, options.text_column, options.tag_column, options.encoding, are_flags=True)
+    transcripts = pair_rows(options.transcripts, folder, table)
     kinds: Counter[tuple[int, int]] = Counter()
     with writer, Progress("Packing", len(transcripts), "seqs") as progress:
         for number, transcript in enumerate(progress.over(transcripts)):
             kinds[_add(writer, number, transcript, options)] += 1
-    summary = ", ".join(f"{count} at {rate} Hz with {channels} channel(s)" for (rate, channels), count in kinds.items())
-    print(f"Wrote {len(transcripts)} sequences to {options.output}: {summary}.")
+    print(f"Wrote {len(transcripts)} sequences to {options.output}: {describe(kinds)}.")
     if len(kinds) > 1:
         log.warning("The recordings differ in rate or channels. --sample-rate and --mono make them alike.")
     return 0
@@ -60,9 +66,10 @@ def _add(writer: OggZipWriter, number: int, transcript: Transcript, options: arg
     samples, rate = load_recording(path)
     if options.mono:
         samples = samples.mean(axis=1, keepdims=True)
-    if options.sample_rate not in (None, rate):
-        samples, rate = soxr.resample(samples, rate, options.sample_rate), options.sample_rate
     with error_context(path):
+        if options.sample_rate:
+            samples = resample(samples, rate, options.sample_rate)
+            rate = options.sample_rate
         if options.format == "keep":
             file = f"{number}{os.path.splitext(path)[1]}"
             writer.add_encoded(transcript.tag, transcript.text, read_bytes(path), file=file)

@@ -30,6 +30,7 @@ _PR_SET_PDEATHSIG = 1
 _ORPHAN_CHECK_SECONDS = 0.5
 
 _channel: Channel
+_is_worker = False
 
 
 class _LogForParent(logging.Handler):
@@ -53,6 +54,11 @@ def set_up(config: PackedConfig | None, log_level: int) -> None:
         install_global_config(config)
 
 
+def is_worker() -> bool:
+    """Whether this process only reads data. No training step then shares its global state."""
+    return _is_worker
+
+
 def request_input() -> Any:
     """Ask the parent for more, in the middle of a call."""
     _channel.send(InputRequest())
@@ -60,7 +66,8 @@ def request_input() -> Any:
 
 
 def main(descriptor: int) -> None:
-    global _channel
+    global _channel, _is_worker
+    _is_worker = True
     _depend_on_parent()
     faulthandler.enable()
     os.set_inheritable(descriptor, False)
@@ -87,8 +94,10 @@ def _serve(call: Call, kept: dict[int, Any]) -> tuple[Any, Failure | None]:
         for number in call.forget:
             kept.pop(number, None)
         result = call.function(*(kept[item.number] if isinstance(item, Kept) else item for item in call.arguments))
+    except BadSequenceError as error:
+        return None, Failure(BadSequenceError, str(error))
     except UserError as error:
-        return None, Failure(BadSequenceError if isinstance(error, BadSequenceError) else UserError, str(error))
+        return None, Failure(UserError, str(error))
     except BaseException:
         return None, Failure(None, traceback.format_exc())
     if call.keep_as is None:

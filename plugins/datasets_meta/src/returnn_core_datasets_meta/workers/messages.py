@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 # Terminals and schedulers send these to the whole process group. The parent decides what becomes of the run.
-GROUP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+GROUP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 _HEADER = struct.Struct("<Q")
 
@@ -60,7 +60,8 @@ class Channel:
         content = bytearray(size)
         rest = memoryview(content)
         while rest:
-            if not (count := self._socket.recv_into(rest)):
+            count = self._socket.recv_into(rest)
+            if not count:
                 raise ConnectionResetError("The other process has hung up.")
             rest = rest[count:]
         return content

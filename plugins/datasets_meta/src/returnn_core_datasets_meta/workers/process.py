@@ -18,6 +18,7 @@ from returnn_core.kit import log
 from returnn_core_datasets_meta.workers.messages import GROUP_SIGNALS, Call, Channel, InputRequest, Kept, Reply
 
 # Not multiprocessing's spawn, which runs the parent's main module again and forbids daemons to have children.
+# Not loky, with which a call costs three times the CPU, and cannot ask its parent for input.
 _BOOTSTRAP = (
     "import sys; descriptor, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
     "from returnn_core_datasets_meta.workers.child import main; main(int(descriptor))"
@@ -121,9 +122,12 @@ class Worker:
         status = self._process.returncode
         if status is None or status >= 0:
             return WorkerError(f"{self.name} ended unasked, with status {status}. Its last output may say why.")
-        name = signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
-        hint = "The machine may be out of memory." if name == "SIGKILL" else "Its last output may say why."
-        return WorkerError(f"{self.name} was killed by {name}. {hint}")
+        if -status == signal.SIGKILL:
+            return WorkerError(f"{self.name} was killed by SIGKILL. The machine may be out of memory.")
+        name = f"signal {-status}"
+        with suppress(ValueError):
+            name = signal.Signals(-status).name
+        return WorkerError(f"{self.name} was killed by {name}. Its last output may say why.")
 
     def _watch(self, theirs: socket.socket, started: "Future[subprocess.Popen[bytes]]") -> None:
         """Linux kills the worker when the thread that started it ends, so this one lives as long as the worker."""

@@ -1,11 +1,12 @@
 """Config functions and the global config on their way to a fresh process, which never runs the config file."""
 
+import functools
 import io
 import marshal
 import pickle
 import sys
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -45,7 +46,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if obj is sys.stdout or obj is sys.stderr:
                 return _standard_stream, ("stdout" if obj is sys.stdout else "stderr",)
             return _Unsent, (f"The open file {getattr(obj, 'name', '')!r}",)
+        if isinstance(obj, FunctionType | type):
+            module = sys.modules.get(obj.__module__)
+            if module is not None and not _is_on_the_path(module.__name__.partition(".")[0]):
+                cloudpickle.register_pickle_by_value(module)
         return super().reducer_override(obj)
+
+
+@functools.cache
+def _is_on_the_path(package: str) -> bool:
+    """A module that was loaded from a file by hand is not, so a worker could not import it."""
+    return package == "__main__" or any(finder.find_spec(package, None) for finder in sys.meta_path)
 
 
 def _is_the_runs(config: Config) -> bool:

@@ -1,28 +1,10 @@
-"""Building blocks for epochs that are streams."""
+"""Reading a stream that was told which sequences to give."""
 
-from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from typing import TypeAlias
 
-from returnn_core import Seq, UserError
-from returnn_core.kit import Epoch, error_context
-
-Numbered: TypeAlias = Generator[tuple[int, Seq], None, None]
-
-
-class NumberedStream(Epoch):
-    """A stream that counts its own positions, so that it can pass `start` on and leave gaps for skipped sequences."""
-
-    @abstractmethod
-    def produce(self, start: int, threads: int | None) -> Numbered: ...
-
-    def numbered(self, start: int = 0, threads: int | None = None) -> Numbered:
-        with error_context(self.place):
-            yield from self.produce(start, threads)
-
-    def stream(self) -> Iterator[Seq]:
-        return iter(self)
+from returnn_core import UserError
+from returnn_core.kit import Epoch, Numbered
 
 
 def as_asked(epoch: Epoch, tags: Sequence[str] | None, start: int, threads: int | None) -> Numbered:

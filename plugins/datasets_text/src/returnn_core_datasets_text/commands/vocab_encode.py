@@ -1,24 +1,23 @@
 """`returnn-core vocab encode`: shows what a vocabulary makes of text."""
 
-import codecs
+import argparse
 import io
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from typing import Any
 
 from returnn_core import UserError, Vocabulary
-from returnn_core.kit import command_parser, error_context, parse_literal, parse_with_overrides
+from returnn_core.kit import command_parser, error_context, open_text, parse_literal, parse_with_overrides
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str]) -> None:
     parser = command_parser(
-        "vocab",
+        "vocab encode",
         "Print the labels of each line of standard input. ++option value sets an option of the vocabulary.",
-        "encode bpe.vocab ++bpe_file bpe.codes < text.txt\n"
+        "bpe.vocab ++bpe_file bpe.codes < text.txt\n"
         "  echo slowest | returnn-core vocab encode bpe.vocab ++breadth_prob 0.1 --all",
     )
-    parser.add_argument("action", choices=["encode"])
     parser.add_argument("vocabulary", help="a vocabulary file, a SentencePiece .model, or a dict as in a config")
     parser.add_argument("--all", action="store_true", help="print every segmentation of each word, after the word")
     parser.add_argument("--ids", action="store_true", help="print ids instead of labels")
@@ -34,22 +33,31 @@ def main(arguments: list[str]) -> int:
     for number, line in enumerate(_input_lines(), 1):
         with error_context(f"Standard input, line {number}"):
             for text, ids in _encodings(vocabulary, line, options.all):
-                labels = [vocabulary.id_to_label(index, str(index)) for index in ids]
-                if options.json:
-                    print(json.dumps({"text": text, "labels": labels, "ids": ids}, ensure_ascii=False))
-                else:
-                    print(f"{text}\t" * options.all + " ".join(map(str, ids) if options.ids else map(_shown, labels)))
-    return 0
+                print(_report(vocabulary, text, ids, options))
+
+
+def _report(vocabulary: Vocabulary, text: str, ids: list[int], options: argparse.Namespace) -> str:
+    labels = [vocabulary.id_to_label(index, str(index)) for index in ids]
+    if options.json:
+        return json.dumps({"text": text, "labels": labels, "ids": ids}, ensure_ascii=False)
+    shown = " ".join(map(str, ids) if options.ids else map(_shown, labels))
+    if options.all:
+        return f"{text}\t{shown}"
+    return shown
 
 
 def _vocabulary_dict(given: str, overrides: list[tuple[str, str]]) -> dict[str, Any]:
     spec: dict[str, Any]
     if given.lstrip().startswith("{"):
-        spec = parse_literal(given, "The vocabulary dict")
+        spec = {str(key): value for key, value in parse_literal(given, "The vocabulary dict").items()}
+    elif given.endswith(".model"):
+        spec = {"class": "SentencePieces", "model_file": given}
     else:
-        spec = {"class": "SentencePieces", "model_file": given} if given.endswith(".model") else {"vocab_file": given}
-    spec = {str(key): value for key, value in spec.items()} | {key: _value(text) for key, text in overrides}
-    return {"class": "SamplingBytePairEncoding"} | spec if "breadth_prob" in spec else spec
+        spec = {"vocab_file": given}
+    spec |= {key: _value(text) for key, text in overrides}
+    if "breadth_prob" in spec:
+        spec.setdefault("class", "SamplingBytePairEncoding")
+    return spec
 
 
 def _value(text: str) -> Any:
@@ -60,12 +68,12 @@ def _value(text: str) -> Any:
 
 
 def _input_lines() -> Iterator[str]:
-    source = cast(io.BufferedReader, sys.stdin.buffer)
-    is_utf16 = source.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for line in io.TextIOWrapper(
-        source, "utf-16" if is_utf16 else "utf-8", "replace" if is_utf16 else "surrogateescape"
-    ):
-        yield line.removeprefix("\ufeff").strip()
+    # Bad bytes pass as surrogates, so that the error can name their line and the lines before it are printed.
+    try:
+        for line in open_text(sys.stdin.buffer, errors="surrogateescape"):
+            yield line.removeprefix("\ufeff").strip()
+    except UnicodeDecodeError:
+        raise UserError("Standard input is damaged UTF-16 text. Convert it to UTF-8.") from None
 
 
 def _encodings(vocabulary: Any, line: str, every: bool) -> Iterable[tuple[str, list[int]]]:
@@ -87,4 +95,6 @@ def _encodings(vocabulary: Any, line: str, every: bool) -> Iterable[tuple[str, l
 
 def _shown(label: str) -> str:
     """Labels are printed with spaces between them, so white space and control characters need quotes."""
-    return label if label.isprintable() and label and " " not in label else repr(label)
+    if label.isprintable() and label and " " not in label:
+        return label
+    return repr(label)

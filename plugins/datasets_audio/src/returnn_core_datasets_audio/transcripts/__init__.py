@@ -1,0 +1,1 @@
+"""Tables of transcripts, and the audio files that their rows name."""
