@@ -1,0 +1,1 @@
+"""ExternSprintDataset: RASR's nn-trainer as a child process that sends segments."""

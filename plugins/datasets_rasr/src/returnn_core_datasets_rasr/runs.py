@@ -1,0 +1,88 @@
+"""The run-length encoding of alignments whose weights are all 1.
+
+Only a run's first byte says where the next starts. Read as a signed number c, it announces c emissions if positive, one
+emission for -c items if negative, and a new time if zero.
+"""
+
+import numpy as np
+
+from returnn_core.kit import Array, Indices
+from returnn_core_datasets_rasr.blocks import Cursor
+from returnn_core_datasets_rasr.container import U32
+
+# By the value of a run's first byte.
+_CODES = np.arange(256, dtype=np.uint8).view(np.int8).astype(np.int64)
+_WORDS = np.maximum(_CODES, 1)
+_ITEMS_PER_WORD = np.where(_CODES > 0, 1, -_CODES)
+_ITEMS = _WORDS * _ITEMS_PER_WORD
+_BYTES = 1 + U32.size * _WORDS
+_ITEMS_AND_BYTES = list(zip(_ITEMS.tolist(), _BYTES.tolist(), strict=True))
+
+
+def find_runs(cursor: Cursor, count: int) -> Indices:
+    """The offset of each run of an alignment with `count` items."""
+    content = cursor.content
+    offset = cursor.offset
+    heads = []
+    missing = count
+    try:
+        while missing > 0:
+            heads.append(offset)
+            items, size = _ITEMS_AND_BYTES[content[offset]]
+            missing -= items
+            offset += size
+    except IndexError:
+        raise cursor.damaged(f"an alignment has fewer than the {count:,} items that it claims") from None
+    if missing < 0:
+        raise cursor.damaged(f"an alignment has more than the {count:,} items that it claims")
+    cursor.skip(offset - cursor.offset)
+    return np.array(heads, np.int64)
+
+
+def find_runs_in_step(content: bytes, starts: Indices, counts: Indices) -> tuple[Indices, Indices] | None:
+    """`find_runs` for many alignments that are not empty, taking one run of each at a time.
+
+    Gives the offsets of all runs, and where each alignment's runs end. None if they do not fit the counts.
+    """
+    codes = np.frombuffer(content, np.uint8)
+    is_head = np.zeros(len(codes), bool)
+    offsets = starts
+    missing = counts
+    try:
+        while len(offsets):
+            is_head[offsets] = True
+            code = codes[offsets].astype(np.intp)
+            missing = missing - _ITEMS[code]
+            offsets = offsets + _BYTES[code]
+            unfinished = missing > 0
+            offsets = offsets[unfinished]
+            missing = missing[unfinished]
+    except IndexError:
+        return None
+    heads = np.flatnonzero(is_head)
+    firsts = np.searchsorted(heads, starts)
+    if not np.array_equal(np.add.reduceat(_ITEMS[codes[heads]], firsts), counts):
+        return None
+    last_heads = np.maximum.reduceat(heads, firsts)
+    return heads, last_heads + _BYTES[codes[last_heads]]
+
+
+def read_runs(content: bytes, heads: Indices) -> tuple[Array, Indices]:
+    """The 32-bit words of these runs, and for how many items each stands. One that stands for none is a new time."""
+    codes = np.frombuffer(content, np.uint8)[heads].astype(np.intp)
+    word_counts = _WORDS[codes]
+    words_before = word_counts.cumsum() - word_counts
+    offsets = (heads + 1 - U32.size * words_before).repeat(word_counts)
+    offsets += U32.size * np.arange(len(offsets))
+    word_at_each_byte: Array = np.ndarray(len(content) - U32.size + 1, "<u4", content, strides=(1,))
+    return word_at_each_byte[offsets], _ITEMS_PER_WORD[codes].repeat(word_counts)
+
+
+def item_times(words: Array, repeats: Indices, count: int) -> Indices:
+    times = np.arange(count)
+    is_time = repeats == 0
+    if is_time.any():
+        jumps = np.concatenate([[0], repeats.cumsum()[is_time]])  # The item before which each new time stands.
+        shifts = np.concatenate([[0], words[is_time]]) - jumps
+        times += shifts.repeat(np.diff(jumps, append=count))
+    return times
