@@ -49,8 +49,8 @@ def decode(node: Any, root: Path, cached: Callable[[str], Any], files: list[Any]
     """Turn the JSON form of a dataset dict into the Python form."""
     sub = functools.partial(decode, root=root, cached=cached, files=files)
     match node:
-        case str() if node.startswith("$FILES/"):
-            return str(root / "files" / node.removeprefix("$FILES/"))
+        case str() if "$FILES/" in node or node == "$PYTHON":
+            return node.replace("$FILES", str(root / "files")).replace("$PYTHON", sys.executable)
         case "$files" if files is not None:
             return list(files)
         case str() if files is not None and node.startswith("$files["):
@@ -89,6 +89,8 @@ class Returnn:
     def __init__(self) -> None:
         self.open = importlib.import_module("returnn.datasets").init_dataset
         self.cached = importlib.import_module("returnn.util.file_cache").CachedFile
+        if np.lib.NumpyVersion(np.__version__) >= "2.3.0":  # Its ExternSprintDataset needs a function that was removed.
+            np.fromstring = lambda raw, dtype: np.frombuffer(raw, dtype).copy()
 
     def stream(self, ds: Any, key: str) -> dict[str, Any]:
         dim = None if ds.get_data_dtype(key) == "string" else ds.get_data_dim(key)
@@ -144,9 +146,11 @@ def problems(impl: Returnn | ReturnnCore, root: Path, path: Path) -> Iterator[st
     if set(streams) != set(case["keys"]):
         yield f"data keys {sorted(streams)}, expected {sorted(case['keys'])}"
         return
+    # Where RETURNN has a defect, the case holds the right value, and only RETURNN is excused.
+    excused = case.get("returnn_defects", {}) if isinstance(impl, Returnn) else {}
     for key, fields in case["keys"].items():
         for field, want in fields.items():
-            if streams[key][field] != want:
+            if streams[key][field] != want and field not in excused.get(key, ()):
                 yield f"{key}: {field} is {streams[key][field]!r}, expected {want!r}"
         if key in case["labels"] and streams[key]["labels"] != case["labels"][key]:
             yield f"{key}: labels differ"
@@ -162,7 +166,8 @@ def problems(impl: Returnn | ReturnnCore, root: Path, path: Path) -> Iterator[st
                 return
             for key, got in data.items():
                 want = arrays[array_name(case["values"], epoch, i, tag, key)]
-                if problem := array_problem(got, want, case["tolerance"][key]):
+                dtype = want.dtype if "dtype" in excused.get(key, ()) else got.dtype
+                if problem := array_problem(got.astype(dtype), want, case["tolerance"][key]):
                     yield f"epoch {epoch}, {tag!r}, {key}: {problem}"
 
 

@@ -1,0 +1,1 @@
+"""Lhotse's manifests and Shar folders."""
