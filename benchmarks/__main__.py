@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import table
-from benchmarks.cases import CASES
 from benchmarks.environments import Environments
 from benchmarks.processes import ROOT, BenchmarkError
 from benchmarks.session import Session
+from benchmarks.suites import CASES
 
 _PAGE = ROOT / "docs" / "performance.md"
 
@@ -32,6 +32,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     work = Path(tempfile.gettempdir(), f"returnn-core-benchmarks-{os.getuid()}")
     add("--work", type=Path, default=work, metavar="DIR", help=f"for data, peers, logs and results (default: {work})")
     add("--returnn-python", metavar="PYTHON", help="an interpreter that has RETURNN (default: install one in --work)")
+    add("--peers-python", metavar="PYTHON", help="the same for Lhotse, webdataset, datasets and kaldifst")
     add("--ours-only", action="store_true", help="run no other program, and generate the data with our writer")
     add("--digits", type=Path, metavar="DIR", help="the archives of examples/spoken_digits, for the case `digits`")
     add("--limit", type=float, default=900, metavar="SECONDS", help="for one run (default: 900)")
@@ -54,14 +55,13 @@ def main(arguments: list[str]) -> int:
     options = parse(arguments)
     work = options.work.resolve()
     names = [name for name in CASES if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)]
-    python = options.returnn_python
+    environments = Environments(work, options.returnn_python, options.peers_python)
     session = Session(
         work=work,
         scale=options.scale,
         repeats=options.repeats,
         limit=options.limit,
-        # Not resolved: a virtual environment's interpreter is a link to the system's.
-        environments=None if options.ours_only else Environments(work, python and os.path.abspath(python)),
+        environments=None if options.ours_only else environments,
         digits=options.digits and options.digits.resolve(),
     )
     if options.prepare:

@@ -4,43 +4,14 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
 
-import attrs
 import numpy as np
 
 from benchmarks.processes import module, run_job
+from benchmarks.suites import CORPORA
 
 _GENERATION_SECONDS = 3600
 _MIN_SEQS_PER_FILE = 4
-
-
-@attrs.frozen
-class Corpus:
-    generator: str
-    seqs: int
-    files: int = 1
-    options: dict[str, Any] = attrs.Factory(dict)
-    by_returnn: bool = True  # Its writer's small, split chunks are what real files have.
-    scales_by_files: bool = False
-
-
-CORPORA = {
-    "dense": Corpus("make_hdf", 20_000, 1, {"kind": "dense"}),
-    "dense-parts": Corpus("make_hdf", 20_000, 40, {"kind": "dense"}),
-    "dense-few": Corpus("make_hdf", 200, 1, {"kind": "dense"}),
-    "text-tenfold": Corpus("make_hdf", 5_000_000, 20, {"kind": "text", "bulk": True}),
-    "text": Corpus("make_hdf", 500_000, 1, {"kind": "text"}),
-    "small": Corpus("make_hdf", 12_000, 1, {"kind": "small"}),
-    "million": Corpus("make_hdf", 1_000_000, 1, {"kind": "text", "bulk": True}),
-    "million-parts": Corpus("make_hdf", 1_000_000, 200, {"kind": "text", "bulk": True}),
-    "many-files": Corpus("make_hdf", 20_000, 5000, {"kind": "text", "bulk": True}, scales_by_files=True),
-    "huge": Corpus("make_hdf", 10_000_000, 20, {"kind": "text"}, by_returnn=False),
-    "huge-aligned": Corpus("make_hdf", 10_000_000, 20, {"kind": "short"}, by_returnn=False),
-    "huge-shuffled": Corpus("make_hdf", 10_000_000, 20, {"kind": "short", "shuffled": True}, by_returnn=False),
-    "audio": Corpus("make_audio", 1000),
-    "audio-index": Corpus("make_audio", 280_000, 1, {"index_only": True}),
-}
 
 
 def prepare(name: str, scale: float, work: Path, returnn_python: str | None) -> Path:

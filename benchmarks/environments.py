@@ -1,5 +1,6 @@
 """The peers' Python environments. They live in the work folder, and nothing is installed into any other."""
 
+import os
 import subprocess
 import sys
 import venv
@@ -11,25 +12,33 @@ from pathlib import Path
 from benchmarks.processes import BenchmarkError
 
 RETURNN = "returnn==1.20261022.211313"
-LHOTSE = "lhotse==1.33.0"
+PEERS = ["lhotse==1.33.0", "webdataset==1.0.2", "datasets==5.2.0", "kaldifst"]
 # Both programs get the same releases of what does the work.
 _SHARED = ("torch", "numpy", "h5py", "scipy", "soundfile")
 
 
 class Environments:
-    def __init__(self, work: Path, returnn_python: str | None) -> None:
-        self._folder, self._given = work / "environments", returnn_python
+    def __init__(self, work: Path, returnn_python: str | None, peers_python: str | None) -> None:
+        self._folder = work / "environments"
+        self._returnn_python = returnn_python
+        self._peers_python = peers_python
 
     @cached_property
     def returnn(self) -> str:
+        if self._returnn_python:
+            # Not resolved: a virtual environment's interpreter is a link to the system's.
+            return os.path.abspath(self._returnn_python)
         pins = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in _SHARED]
-        return self._given or self._create("returnn", [RETURNN, "librosa", "dm-tree", *pins])
+        # From release 4 on, `datasets` decodes audio only through torchcodec and FFmpeg.
+        return self._create("returnn", [RETURNN, "librosa", "dm-tree", "sentencepiece", "datasets==3.6.0", *pins])
 
     @cached_property
-    def lhotse(self) -> str:
+    def peers(self) -> str:
         """Borrows torch and soundfile from RETURNN's. Without torchaudio, Lhotse decodes with soundfile too."""
+        if self._peers_python:
+            return os.path.abspath(self._peers_python)
         borrowed = ask(self.returnn, "import sysconfig; print(sysconfig.get_path('purelib'))")
-        return self._create("lhotse", [LHOTSE], borrowed)
+        return self._create("peers", PEERS, borrowed)
 
     def _create(self, name: str, packages: Sequence[str], borrowed: str = "") -> str:
         folder, recipe = self._folder / name, "\n".join([sys.version, borrowed, *packages])

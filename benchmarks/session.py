@@ -15,9 +15,10 @@ from typing import Any
 import attrs
 
 from benchmarks import corpora
-from benchmarks.cases import CASES, OURS, Case, Side
+from benchmarks.definitions import OURS, Case, Side
 from benchmarks.environments import Environments, ask
 from benchmarks.processes import ROOT, BenchmarkError, Figures, run_job
+from benchmarks.suites import CASES
 
 _DIGITS_EPOCHS = 12
 _FIND_GPU = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '')"

@@ -2,26 +2,33 @@
 
 import re
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases import OURS
-from benchmarks.processes import BenchmarkError, Figures
-from benchmarks.rows import ROWS, SPEED, Row
+import attrs
 
-_HEADER = ["Workload", OURS, "Against", "Its figure", "Ahead by", "Target", "Peak MB"]
+from benchmarks.definitions import OURS, SPEED, Row
+from benchmarks.processes import BenchmarkError, Figures
+from benchmarks.suites import ROWS
+
+_HEADER = ["Workload", OURS, "Against", "Its figure", "Ahead by", "Peak MB"]
 _UNITS = {"ms": 1e3, "µs": 1e6, "MB": 1e-6}
 _MARKED = re.compile(r"(<!-- benchmarks: begin -->\n).*?(<!-- benchmarks: end -->)", re.S)
 
 
 def render(results: Mapping[str, Any]) -> str:
     """`results` maps case names to what `Session.measure` gave."""
+    # Each way of measuring gets a note below the table. Rows that differ from the commonest point to theirs.
+    counts = Counter(result["setup"] for result in results.values() if "runs" in result)
+    marks = {setup: "†" * rank for rank, (setup, _) in enumerate(counts.most_common())}
     lines = [_HEADER, ["---"] * len(_HEADER)]
     for row in ROWS:
         if result := results.get(row.case):
-            lines.extend(_lines(row, result))
-    setups = dict.fromkeys(result["setup"] for result in results.values() if "runs" in result)
+            title = f"{row.title} {marks.get(result.get('setup'), '')}".strip()
+            lines.extend(_lines(attrs.evolve(row, title=title), result))
+    setups = [f"{mark} {setup}".strip() for setup, mark in marks.items()]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) + "".join(f"\n\n{setup}" for setup in setups)
 
 
@@ -39,17 +46,20 @@ def _lines(row: Row, result: Mapping[str, Any]) -> Iterator[list[str]]:
     runs = result["runs"]
     ours, our_peak = _median(runs[OURS], row.figure), _peak(runs[OURS])
     start = [row.title, _amount(ours, row.unit)]
-    peers = {peer: target for peer, target in row.peers.items() if peer in runs}
+    peers = [peer for peer in row.peers if peer in runs]
     if not peers:
-        bound = "" if row.at_most is None else _verdict(f"≤ {row.at_most:g}{_suffix(row.unit)}", ours <= row.at_most)
-        yield [*start, "", "", "", bound, our_peak]
-    for peer, target in peers.items():
+        yield [*start, "", "", "", our_peak]
+    for peer in peers:
         theirs = _median(runs[peer], row.figure)
-        better, worse = (ours, theirs) if row.unit == SPEED else (theirs, ours)
-        ratio = better / worse if worse else float("inf")
-        goal = "" if target is None else _verdict(f"{target:g}×", ratio >= target)
-        yield [*start, peer, _amount(theirs, row.unit), _amount(ratio, "×"), goal, f"{our_peak} / {_peak(runs[peer])}"]
+        ratio = _ahead_by(ours, theirs, row.unit)
+        yield [*start, peer, _amount(theirs, row.unit), _amount(ratio, "×"), f"{our_peak} / {_peak(runs[peer])}"]
         start = ["", ""]
+
+
+def _ahead_by(ours: float, theirs: float, unit: str) -> float:
+    if unit == SPEED or unit.endswith("/s"):
+        return ours / theirs
+    return theirs / ours if ours else float("inf")
 
 
 def _median(runs: list[Figures], figure: str) -> float:
@@ -58,10 +68,6 @@ def _median(runs: list[Figures], figure: str) -> float:
 
 def _peak(runs: list[Figures]) -> str:
     return f"{_median(runs, 'peak') / 1e6:.0f}"
-
-
-def _verdict(target: str, met: bool) -> str:
-    return target if met else f"{target}, **missed**"
 
 
 def _amount(value: float, unit: str) -> str:

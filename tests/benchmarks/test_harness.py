@@ -44,7 +44,7 @@ def test_sides_that_read_other_sequences_are_refused():
     assert "differ in their tags: 3 items for returnn-core, but 2 items for peer" in python("-c", code, status=1).stderr
 
 
-def test_ratios_and_verdicts_go_between_the_marks_of_the_page(tmp_path):
+def test_ratios_go_between_the_marks_of_the_page(tmp_path):
     def runs(figure, *values):
         return [{figure: value, "peak": 5e6} for value in values]
 
@@ -59,5 +59,5 @@ def test_ratios_and_verdicts_go_between_the_marks_of_the_page(tmp_path):
     python("-c", f"from benchmarks.table import *; write_into(Path({str(page)!r}), render({results}))")
     before, _, table = page.read_text("utf-8").partition("<!-- benchmarks: begin -->")
     assert before.startswith("# Performance")
-    assert "| 2.00 s | RETURNN | 8.00 s | 4.00× | 4.5×, **missed** | 5 / 5 |" in table
-    assert "| 6.00× real time | RETURNN | 3.00× real time | 2.00× | 1.1× | 5 / 5 |\n\nHere.\n<!--" in table
+    assert "| 2.00 s | RETURNN | 8.00 s | 4.00× | 5 / 5 |" in table
+    assert "| 6.00× real time | RETURNN | 3.00× real time | 2.00× | 5 / 5 |\n\nHere.\n<!--" in table
