@@ -3,10 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml core/pyproject.toml $(wildcard plugins/*/pyproject.toml) constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo docs test lint
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo/demo.py out/demo
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build
 
 test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal

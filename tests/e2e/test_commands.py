@@ -3,14 +3,16 @@ import re
 import pytest
 
 from returnn_core._cli.main import main
-from returnn_core._plugins.install_hints import KNOWN_OFFERS
+from returnn_core._plugins.install_hints import OUR_DISTRIBUTIONS, known_offers
 from returnn_core.kit import get_registry
 from support import ROOT
 
 COMMANDS = get_registry().names("commands")
 # These run a task, write files or filter text. Any other command reports.
 NOT_REPORTING = {"average-checkpoints", "bliss-to-ogg-zip", "export-onnx", "hdf-dump", "make-archive", "make-root"}
-NOT_REPORTING |= {"new-plugin", "run"}
+NOT_REPORTING |= {"make-lexicon", "new-plugin", "run", "vocab"}
+# These have the flags of RETURNN's tools, and no others.
+NOT_REPORTING |= {"calculate-word-error-rate", "cleanup-old-models", "dump-dataset-raw-strings", "tune-scales"}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -28,10 +30,17 @@ def test_the_manual_lists_each_command():
     assert sorted(re.findall(r"^\| \[`([\w-]+)`\]\(", manual, re.M)) == sorted(COMMANDS)
 
 
-def test_the_commands_of_a_missing_plugin_can_be_named():
+@pytest.mark.parametrize("kind", ["datasets", "vocabularies", "text_processors", "caches", "engines", "commands"])
+def test_whatever_a_plugin_offers_has_an_install_hint(kind):
     offered = {
         name: plugin.distribution.removeprefix("returnn-core-").replace("-", "_")
         for plugin in get_registry().plugins
-        for name in plugin.offers.get("commands", {})
+        if plugin.distribution in OUR_DISTRIBUTIONS - {"returnn-core"}
+        for name in plugin.offers.get(kind, {})
     }
-    assert {name: offered.get(name) for name in KNOWN_OFFERS["commands"]} == KNOWN_OFFERS["commands"]
+    assert known_offers(kind) == offered
+
+
+def test_the_registry_knows_which_distributions_are_ours():
+    folders = {f"returnn-core-{folder.name.replace('_', '-')}" for folder in ROOT.glob("plugins/*")}
+    assert folders == OUR_DISTRIBUTIONS - {"returnn-core"}

@@ -68,11 +68,24 @@ OPTIONS = {
     "MultiProcDataset": {"dataset": features(), "num_workers": 1, "buffer_size": 2},
     "PostprocessingDataset": {"dataset": features(), "map_seq": with_noise},
     "VariableDataset": {"get_dataset": features},
+    "MultiEpochDataset": {"dataset": features(), "multi_epoch": 2},
 }
-PARTITIONED_INSIDE = {"PostprocessingDataset", "VariableDataset"}
+PARTITIONED_INSIDE = {"MultiEpochDataset", "PostprocessingDataset", "VariableDataset"}
+# These need files or a child process that the tests of their plugin make, and go through the kit there.
+CHECKED_WITH_THEIR_PLUGIN = {
+    "datasets_corpora": "AudioFilesDataset KaldiDirDataset LhotseDataset NemoManifestDataset WebDataset",
+    "datasets_hdf": "NextGenHDFDataset",
+    "datasets_huggingface": "HuggingFaceDataset ParquetDataset",
+    "datasets_meta": "AnythingDataset",
+    "datasets_rasr": "ExternSprintDataset SprintCacheDataset",
+    "datasets_text": "MegatronDataset TranslationDataset TranslationFactorsDataset",
+    "datasets_toy": "DummyDataset DummyDatasetMultipleDataKeys DummyDatasetMultipleSequenceLength "
+    "TaskNumberBaseConvertDataset",
+}
+ELSEWHERE = {name for names in CHECKED_WITH_THEIR_PLUGIN.values() for name in names.split()}
 
 
-@pytest.mark.parametrize("name", sorted(get_registry().names("datasets")))
+@pytest.mark.parametrize("name", sorted(set(get_registry().names("datasets")) - ELSEWHERE))
 def test_each_installed_class_keeps_the_contract(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "texts.py").write_text(repr({f"t{i}": [(-1.0, "a b " * i), (-2.5, "c")] for i in range(8)}))

@@ -3,8 +3,11 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import soundfile
 
+from returnn_core_datasets_audio import OggZipWriter
+from returnn_core_datasets_text import read_texts
 from support import ROOT, recordings, run_cli
 
 DIGITS = ROOT / "examples" / "spoken_digits"
@@ -39,3 +42,21 @@ def test_the_digits_example_builds_archives_that_its_config_trains_on(tmp_path):
 
     (folder / "notes.wav").touch()
     assert "notes.wav is not named" in run_script(DIGITS / "build_archives.py", folder, tmp_path / "other").stderr
+
+
+def test_whisper_is_fine_tuned_and_loads_in_transformers(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers", reason="needs transformers, and downloads openai/whisper-tiny")
+    monkeypatch.chdir(tmp_path)
+    for part, size in (("train", 8), ("test", 1)):
+        with OggZipWriter(f"{part}.ogg.zip") as archive:
+            for number in range(size):
+                archive.add(f"hiss-{number}", "seven", np.random.default_rng(number).uniform(-0.5, 0.5, 4000), 8000)
+    for script, *arguments in (["finetune.py", "tuned"], ["transcribe.py", "tuned", "test.ogg.zip", "after.py"]):
+        result = run_script(ROOT / "examples" / "whisper_digits" / script, *arguments)
+        assert result.returncode == 0, result.stderr
+    assert list(read_texts("after.py")) == ["hiss-0"]
+
+    load = transformers.WhisperForConditionalGeneration.from_pretrained
+    before, after = load("openai/whisper-tiny").model, load("tuned").model
+    assert after.decoder.embed_tokens.weight.equal(before.decoder.embed_tokens.weight)
+    assert not after.encoder.conv1.weight.equal(before.encoder.conv1.weight)

@@ -71,14 +71,14 @@ with open_dataset({{"class": "HDFDataset", "files": [file, file]}}) as dataset:
     assert result.stdout.split() == ["5", "None"]
     assert result.stderr.count("Reading each CachedFile from its source") == 1
 
-    for plugin, text in {
+    for plugins, text in {
         "datasets_audio": "import returnn_core\nreturnn_core.open_dataset({'class': 'OggZipDataset'})",
-        "engine_torch": "backend = 'torch'",
+        "training engine_torch": "backend = 'torch'",
         "compat": "from returnn.tensor import Dim",
     }.items():
         (environment.folder / "config.py").write_text(text)
         (line,) = environment.run("returnn-core", "run", "config.py", status=1).stderr.splitlines()
-        assert line.endswith(f"pip install {clone / 'plugins' / plugin}")
+        assert line.endswith("pip install " + " ".join(str(clone / "plugins" / name) for name in plugins.split()))
 
 
 def test_an_editable_install_leaves_the_path_alone_when_pip_reads_it_again(tmp_path):

@@ -1,5 +1,6 @@
 """Plugins that are not ours get installed with pip and used by name."""
 
+import os
 import shutil
 
 import numpy as np
@@ -26,6 +27,13 @@ def train_step(model, extern_data, **_):
     logits = model(extern_data["data"].raw_tensor.mean(1))
     loss = torch.nn.functional.cross_entropy(logits, extern_data["classes"].raw_tensor[:, 0].long())
     get_run_ctx().mark_as_loss(loss, "ce")
+"""
+
+RIVAL = """
+from returnn_core import hookimpl
+@hookimpl
+def offer_datasets():
+    return {"KaldiDirDataset": "returnn_core_kaldi.source:KaldiDataset"}
 """
 
 
@@ -65,10 +73,34 @@ def test_new_plugin_refuses(tmp_path, name, message):
 
 def test_the_kaldi_plugin_installs_and_trains(tmp_path, kaldi_folder):
     environment = Environment(tmp_path / "env")
-    environment.pip("install", ROOT / "core", ROOT / "plugins" / "engine_torch", shutil.copytree(KALDI, tmp_path / "k"))
+    plugins = [ROOT / "plugins" / name for name in ("datasets_audio", "engine_torch", "training")]
+    environment.pip("install", ROOT / "core", *plugins, shutil.copytree(KALDI, tmp_path / "k"))
     (environment.folder / "config.py").write_text(TRAINING % str(kaldi_folder))
     environment.run("returnn-core", "run", "config.py")
     assert (environment.folder / "scores").read_text().count("train_loss_ce") == 2
+
+
+def offer_as_kaldi_dir_dataset(folder, distribution):
+    """Lays out an installed distribution that offers the example's class under the name of one of ours."""
+    (folder / f"{distribution}.py").write_text(RIVAL)
+    metadata = folder / f"{distribution}-1.0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text(f"[returnn_core]\n{distribution} = {distribution}\n")
+
+
+def test_an_outside_name_wins_over_ours_but_not_over_another_outside_one(tmp_path, kaldi_folder):
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(KALDI / "src")])}
+    dataset = repr({"class": "KaldiDirDataset", "path": str(kaldi_folder), "sample_rate": 8000})
+    assert "KaldiDirDataset has no option 'sample_rate'" in cli_error("dump-dataset", dataset, env=env)
+
+    offer_as_kaldi_dir_dataset(tmp_path, "theirs")
+    result = run_cli("dump-dataset", dataset, env=env)
+    assert "u2" in result.stdout
+    assert (result.stdout + result.stderr).count("'KaldiDirDataset' of theirs in place of returnn-core's own") == 1
+
+    offer_as_kaldi_dir_dataset(tmp_path, "others")
+    assert "'KaldiDirDataset' is offered by others and theirs" in cli_error("dump-dataset", dataset, env=env)
 
 
 def test_kaldi_segments_are_cut_exactly(kaldi_spec):
@@ -89,12 +121,12 @@ def test_kaldi_without_segments_gives_whole_recordings(kaldi_spec, kaldi_folder)
     ("name", "content", "message"),
     [
         ("wav.scp", "take sox in.wav -t wav - |", "line 1: .*Commands are not run"),
-        ("wav.scp", "take gone.wav", "gone.wav .*does not exist"),
+        ("wav.scp", "take gone.wav", "gone.wav: No such file"),
         ("segments", "u0 take 0 1\nu0 take 1 2", "line 2: 'u0' is already"),
         ("segments", "u0 take 0,5 1", "line 1: write the line as"),
         ("segments", "u0 other 0 1", "'other' is not in wav.scp"),
         ("segments", "u0 take 1 0.5", "runs from 1 to 0.5"),
-        ("segments", "u0 take 1 3", "lasts only 2.00 s"),
+        ("segments", "u0 take 1 3", "the audio lasts 2 s"),
         ("text", "u1 word", "text has no line for 'u0'"),
     ],
 )
