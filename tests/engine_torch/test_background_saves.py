@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from engine_torch.helpers import names, run, same_weights, scores, weights
-from returnn_core_engine_torch.checkpoints.copying import Copier
+from returnn_core_engine_torch.checkpoints import copying
+from returnn_core_engine_torch.checkpoints.copying import TensorCopier
 from returnn_core_engine_torch.checkpoints.file_format import TorchFormat
 
 # The first write waits until the second epoch has made two updates. Each step notes what a job manager would see.
@@ -113,7 +114,7 @@ def test_epoch_end_finds_the_checkpoint_after_an_evaluation_that_did_not_wait_fo
 def test_a_copy_of_large_tensors_keeps_their_form_and_can_be_saved(dtype):
     large = torch.randn(2100, 2000).relu().to(dtype)
     content = [large, large.t(), large[:, None].expand(-1, 2, -1)]
-    torch.save(Copier()(content), "copy.pt")
+    torch.save(TensorCopier()(content), "copy.pt")
     copy = torch.load("copy.pt", weights_only=True)
     assert all(map(torch.equal, copy, content))
     assert [(tensor.dtype, tensor.stride()) for tensor in copy[:2]] == [(dtype, (2000, 1)), (dtype, (1, 2000))]
@@ -123,7 +124,7 @@ def test_a_copy_is_independent_keeps_ties_and_reuses_its_memory():
     model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3))
     model[1].weight = model[0].weight
     content = {"model": model.state_dict(), "more": [torch.eye(2).to_sparse(), torch.ones(2, 3).t(), {"count": [1]}]}
-    copier = Copier()
+    copier = TensorCopier()
     copy = copier(content)
     assert same_weights(copy["model"], content["model"])
     assert copy["model"]._metadata == content["model"]._metadata
@@ -140,3 +141,18 @@ def test_a_copy_is_independent_keeps_ties_and_reuses_its_memory():
     assert same_weights(again["model"], content["model"])
     places = [{tensor.data_ptr() for tensor in one["model"].values()} for one in (copy, again)]
     assert places[0] == places[1]
+
+
+def test_the_first_save_finds_its_memory_reserved_by_the_writing_thread(monkeypatch):
+    allocations = []
+
+    def noting(like, allocate=copying.empty_on_host):
+        allocations.append((threading.current_thread().name, like.shape))
+        return allocate(like)
+
+    monkeypatch.setattr(copying, "empty_on_host", noting)
+    run("optimizer = {'class': 'adam'}")
+    shapes = [weight.shape for weight in weights("models/epoch.001.pt").values()]
+    for shape in shapes:
+        threads = [thread for thread, allocated in allocations if allocated == shape]
+        assert threads == ["checkpoint-writer_0"] * 3 * shapes.count(shape)  # The weight and Adam's two moments.

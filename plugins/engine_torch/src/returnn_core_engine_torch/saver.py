@@ -39,6 +39,7 @@ class Saver(Observer):
         self._data_state = data_state
         self._non_finite_by_design = _non_finite(runner.model)  # Such as masks of minus infinity.
         self._unknown_to_others: list[str] = []  # Saves that only the leader has announced.
+        self._has_reserved_copy = False
         options = runner.job.weights.weight_average
         self.average = WeightAverage(options.decay if options else None, runner.model, updater.optimizer)
 
@@ -107,11 +108,22 @@ class Saver(Observer):
 
     def step_ended(self, current: Pass, step: Step) -> None:
         self._announce()
+        if not self._has_reserved_copy and self._updater.optimizer.state:
+            self._reserve_copy()
 
     def pass_ended(self, current: Pass) -> None:
         # The config's `epoch_end` comes next, and after an evaluation it may copy or read the epoch's checkpoint.
         if not current.training and self._runner.job.steps.epoch_end is not None:
             self._wait()
+
+    def _reserve_copy(self) -> None:
+        """For the bulk of a save. The optimizer has its state only after its first update."""
+        tensors = []
+        for param, state in self._updater.optimizer.state.items():
+            if isinstance(state, Mapping):  # Some optimizers keep counters here too.
+                tensors += [value.detach() for value in (param, *state.values()) if isinstance(value, torch.Tensor)]
+        self._manager.reserve_copy(tensors)
+        self._has_reserved_copy = True
 
     def _wait(self) -> None:
         self._manager.wait()

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from returnn_core_training.checkpoints import Copier
+
 _HUGE_PAGES_FROM = 1 << 22  # The bytes from which NumPy asks for them.
 
 
-class Copier:
+class TensorCopier(Copier):
     """Copies nested dicts with their tensors to the host's memory. Each copy overwrites the one before it.
 
     Fresh memory costs a page fault every few kilobytes, which takes longer than the copying itself.
@@ -35,6 +37,12 @@ class Copier:
             elif tensor.device.type not in ("cpu", "meta"):
                 copies[id(tensor)] = tensor.detach().cpu()
         return copy.deepcopy(content, copies)
+
+    def reserve(self, arrays: Any) -> None:
+        if self._buffers:  # A save has come first.
+            return
+        tensors = [tensor for tensor in _tensors_in(arrays) if _is_plain(tensor)]
+        self._buffers = [empty_on_host(tensor).zero_() for tensor in tensors]
 
     def _buffers_for(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         """New ones take no memory before they are filled, and by then those that no longer fit are gone."""

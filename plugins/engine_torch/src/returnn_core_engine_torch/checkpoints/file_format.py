@@ -6,14 +6,14 @@ import os
 import resource
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
 from typing import Any, BinaryIO
 
 from returnn_core import UserError
 from returnn_core.kit import require_file
-from returnn_core_training.checkpoints import DamagedError, FileFormat
+from returnn_core_training.checkpoints import Copier, DamagedError, FileFormat
 
 MODEL = ".pt"
 OPTIMIZER = ".opt.pt"
@@ -39,10 +39,10 @@ class TorchFormat(FileFormat):
         _refuse_oversized(path)
         return read_torch_file(path)
 
-    def new_copier(self) -> Callable[[Any], Any]:
-        from returnn_core_engine_torch.checkpoints.copying import Copier
+    def new_copier(self) -> Copier:
+        from returnn_core_engine_torch.checkpoints.copying import TensorCopier
 
-        return Copier()
+        return TensorCopier()
 
     def writer_version(self) -> str:
         return _engine_version()

@@ -3,7 +3,7 @@
 from returnn_core_training.checkpoints.best import best_checkpoint, stored_scores
 from returnn_core_training.checkpoints.checkpoint import PARTIAL, PENDING, Checkpoint
 from returnn_core_training.checkpoints.cleanup import needless_checkpoints
-from returnn_core_training.checkpoints.file_format import FileFormat
+from returnn_core_training.checkpoints.file_format import Copier, FileFormat
 from returnn_core_training.checkpoints.kept_scores import kept_scores
 from returnn_core_training.checkpoints.manifest import MANIFEST, Manifest
 from returnn_core_training.checkpoints.store import CheckpointStore
@@ -15,6 +15,7 @@ __all__ = [
     "PENDING",
     "Checkpoint",
     "CheckpointStore",
+    "Copier",
     "DamagedError",
     "FileFormat",
     "Manifest",

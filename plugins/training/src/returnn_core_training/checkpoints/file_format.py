@@ -3,7 +3,7 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,16 @@ from returnn_core import UserError
 from returnn_core.kit import require_file
 from returnn_core_training.checkpoints.manifest import MANIFEST, Manifest
 from returnn_core_training.damage import DamagedError
+
+
+class Copier:
+    """Copies a save's content for a write in the background. A subclass may reuse the memory of its last copy."""
+
+    def __call__(self, content: Any) -> Any:
+        return copy.deepcopy(content)
+
+    def reserve(self, arrays: Any) -> None:
+        """Gets the memory ready for copies of these arrays. Runs beside the training, so it must not read values."""
 
 
 class FileFormat(ABC):
@@ -27,9 +37,9 @@ class FileFormat(ABC):
     def read(self, path: str) -> Any:
         """Returns what `write` was given, without executing anything. Tuples may come back as lists."""
 
-    def new_copier(self) -> Callable[[Any], Any]:
-        """A function that copies content for a write in the background. It may reuse the memory of its last copy."""
-        return copy.deepcopy
+    def new_copier(self) -> Copier:
+        """What copies the content of one training's saves."""
+        return Copier()
 
     def writer_version(self) -> str:
         """What the files name as their writer."""

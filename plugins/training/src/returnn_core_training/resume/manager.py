@@ -2,13 +2,19 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from returnn_core.kit import log
-from returnn_core_training.checkpoints import Checkpoint, CheckpointStore, FileFormat, kept_scores, stored_scores
+from returnn_core_training.checkpoints import (
+    Checkpoint,
+    CheckpointStore,
+    Copier,
+    FileFormat,
+    kept_scores,
+    stored_scores,
+)
 from returnn_core_training.checkpoints.writer import Writer
 from returnn_core_training.job import Job
 from returnn_core_training.process import checkpoint_lock, output_lock
@@ -32,7 +38,7 @@ class CheckpointManager:
         self._writes = writes and not job.saving.dry_run
         self._saved_at = time.monotonic()
         self._writer = Writer()
-        self._copy: Callable[[Any], Any] | None = None  # Only for writes in the background.
+        self._copy: Copier | None = None  # Only for writes in the background.
         self._on_disk: deque[str] = deque()  # The saves that nobody has been told of.
         self.store = store_of(job, file_format)
         self._pruner = None if self.store is None else Pruner(job, self.store)
@@ -133,6 +139,11 @@ class CheckpointManager:
         if self._writes and self.saves and self._job.saving.save_in_background:
             self._writer.start_thread()
             self._copy = self._file_format.new_copier()
+
+    def reserve_copy(self, arrays: Any) -> None:
+        """Has the writing thread get the memory for copies of these arrays, so that the first save need not."""
+        if self._copy is not None:
+            self._writer.submit(partial(self._copy.reserve, arrays))
 
     def save(self, checkpoint: Checkpoint, snapshot: Snapshot, position: Position) -> None:
         """Writes the checkpoint from `checkpoint_at`, and removes the saves within epochs that it replaces."""
