@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import returnn_core
 from engine_torch.commanding import command, report, snapshot
 from engine_torch.helpers import run, write_config
 from returnn_core_training.process import checkpoint_lock, output_lock
@@ -172,3 +173,25 @@ def test_recorded_configs_pass(case, monkeypatch):
     assert all(dataset["batches_per_epoch"] > 0 for dataset in result["datasets"].values())
     assert bool(result["steps"]) == (case != "mini-forward")
     assert snapshot() == before
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("task = 'nop'", None),
+        ("task = 'config:greet'\ndef greet(): pass", None),
+        ("task = 'config:great'\ndef greet(): pass", "Did you mean 'greet'?"),
+        ("network = {'output': {}}", "is a TensorFlow config"),
+        ("task = 'train'", "names no backend"),
+    ],
+)
+def test_check_and_run_agree_on_who_has_the_task(text, fault):
+    Path("config.py").write_text(text)
+    faults = report("check", "config.py", status=int(bool(fault)))["faults"]
+    if fault is None:
+        assert faults == []
+        assert returnn_core.run("config.py").status == 0
+    else:
+        with pytest.raises(returnn_core.UserError) as raised:
+            returnn_core.run("config.py")
+        assert fault in faults[0] and faults[0] == str(raised.value)

@@ -36,3 +36,8 @@ def test_a_task_warns_of_the_keywords_of_run(tmp_path, capsys):
     config = {"backend": "torch", "task": "initialize_model", "get_model": lambda **_: torch.nn.Linear(1, 1)}
     returnn_core.run(config, model=str(tmp_path / "model"), nobody_wants=1)
     assert "warning: The override of 'nobody_wants' has no effect" in capsys.readouterr().out
+
+
+def test_the_cleanup_task_warns_too(tmp_path, capsys):
+    returnn_core.run({"backend": "torch", "task": "cleanup_old_models"}, model=str(tmp_path / "model"), nobody_wants=1)
+    assert "warning: The override of 'nobody_wants' has no effect" in capsys.readouterr().out

@@ -53,6 +53,12 @@ def test_counts_and_padding_are_those_of_the_batches(config):
     assert report["stages"]["decode"] == {"cpu_seconds": 0, "seconds": 0}
 
 
+def test_a_function_in_torch_batching_forms_the_batches(config):
+    config.write_text(CONFIG + "backend = 'torch'\ndef torch_batching(dataset, **_): return [list(dataset)]")
+    report = profile(config, "--dataset", "static")
+    assert (report["batches"], report["seqs"]) == (1, 5)
+
+
 def test_text_says_that_it_stopped_early(config):
     text = run_cli("profile", config, "--dataset", "static", "--seconds", 0, "++max_seqs", 3).stdout
     assert text.startswith("Dataset 'static', epoch 1 (stopped before its end)")

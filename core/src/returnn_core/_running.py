@@ -56,42 +56,43 @@ def run_task(config: Config) -> Result:
     for key, known in misspelt_keys(config).items():
         log.warning("Nothing reads the config key %r. Did you mean %r?", key, known)
     call_startup_callback(config)
+    backend = find_backend(config)
     task = config.value("task", "train")
-    if task == "nop":
-        return Result()
     if task.startswith("config:"):
-        _call_config_function(config, task.removeprefix("config:"))
+        config.typed_value(task.removeprefix("config:"))()
+    if backend is None:
         return Result()
-    backend = _backend(config)
-    tasks = get_registry().find("engines", backend)
-    if task not in tasks:
-        raise UserError(f"The backend {backend!r} has no task {task!r}. {suggest(task, tasks)}")
     outcome = get_registry().load("engines", backend, task)(config)
     if isinstance(outcome, Result):
         return outcome
     return Result(status=outcome or 0)
 
 
+def find_backend(config: Config) -> str | None:
+    """The backend that has the config's task, or None if the task needs none. A UserError says if nothing has it."""
+    task = config.value("task", "train")
+    if task == "nop":
+        return None
+    if task.startswith("config:"):
+        name = task.removeprefix("config:")
+        functions = [key for key, value in config.typed_dict.items() if callable(value)]
+        if name not in functions:
+            raise UserError(f"The task is {task!r}, but the config has no such function. {suggest(name, functions)}")
+        return None
+    backend = config.value("backend", "")
+    if backend not in get_registry().names("engines"):
+        files = ", ".join(config.files) or "The config"
+        if backend.startswith("tensorflow") or (not backend and any(map(config.has, ("network", "get_network")))):
+            raise UserError(f"{files} is a TensorFlow config, and no installed plugin has an engine for those.")
+        if not backend:
+            raise UserError(f'{files} names no backend. Add the line: backend = "torch"')
+    tasks = get_registry().find("engines", backend)
+    if task not in tasks:
+        raise UserError(f"The backend {backend!r} has no task {task!r}. {suggest(task, tasks)}")
+    return backend
+
+
 def _log_files(config: Config) -> list[str]:
     if not all(isinstance(file, str | os.PathLike) for file in config.list("log")):
         raise UserError(f"The config key 'log' is {config.typed_value('log')!r:.80}. Use a list of file names.")
     return [os.fspath(file) for file in config.list("log")]
-
-
-def _call_config_function(config: Config, name: str) -> None:
-    functions = {key: value for key, value in config.typed_dict.items() if callable(value)}
-    if name not in functions:
-        raise UserError(f"The task is 'config:{name}', but the config has no such function. {suggest(name, functions)}")
-    functions[name]()
-
-
-def _backend(config: Config) -> str:
-    backend = config.value("backend", "")
-    if backend in get_registry().names("engines"):
-        return backend
-    files = ", ".join(config.files) or "The config"
-    if backend.startswith("tensorflow") or (not backend and any(map(config.has, ("network", "get_network")))):
-        raise UserError(f"{files} is a TensorFlow config, and no installed plugin has an engine for those.")
-    if not backend:
-        raise UserError(f'{files} names no backend. Add the line: backend = "torch"')
-    return backend

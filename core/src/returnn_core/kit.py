@@ -38,6 +38,7 @@ from returnn_core._logs import VERBOSITY_LEVELS, log, start_log
 from returnn_core._plugins.install_hints import install_hint
 from returnn_core._plugins.registry import Registry, get_registry
 from returnn_core._progress import Progress
+from returnn_core._running import find_backend
 from returnn_core._stages import stage, staged, watching_stages
 from returnn_core._tensor.axes import is_same_order, places_in, union_of_dims
 from returnn_core._tensor.behavior import behavior_version, set_default_behavior_version
@@ -54,11 +55,11 @@ __all__ = [
     "Progress", "Ranks", "Registry", "SkipBudget", "SourceDataset", "StreamEpoch", "Utf8ByteTargets", "active_cache",
     "also_checking", "atomic_file", "behavior_version", "cf", "check_callback", "check_options", "checking",
     "command_parser", "count_repeats", "current_read", "current_run_context", "data_threads", "dataset_dict",
-    "decode_text", "error_context", "examples", "forward_compatible_kwargs", "get_registry", "global_config_ctx",
-    "holding_files_with", "importing_much", "in_background", "install_hint", "is_checking", "is_same_order",
-    "iter_batches", "lazy_exports", "load_config", "log", "misspelt_keys", "named_dataset", "open_text",
-    "ordered_map", "pad", "parse_json", "parse_literal", "parse_with_overrides", "places_in", "publish_file",
-    "read_bytes", "read_literal", "read_pickle", "read_tag_lengths", "read_tag_list", "read_text",
+    "decode_text", "error_context", "examples", "find_backend", "forward_compatible_kwargs", "get_registry",
+    "global_config_ctx", "holding_files_with", "importing_much", "in_background", "install_hint", "is_checking",
+    "is_same_order", "iter_batches", "lazy_exports", "load_config", "log", "misspelt_keys", "named_dataset",
+    "open_text", "ordered_map", "pad", "parse_json", "parse_literal", "parse_with_overrides", "places_in",
+    "publish_file", "read_bytes", "read_literal", "read_pickle", "read_tag_lengths", "read_tag_list", "read_text",
     "replace_cached_files", "require_file", "run_context_ctx", "set_default_behavior_version", "set_global_config",
     "set_run_context", "stage", "staged", "start_config", "start_log", "suggest", "sync_path", "text_processor",
     "to_device", "try_each", "union_of_dims", "watching_stages", "whole_number",

@@ -43,8 +43,7 @@ def pad(seqs: Sequence[Seq], keys: Collection[str]) -> Batch:
     batch = Batch([seq.tag for seq in seqs], {}, {})
     with stage("padding"):
         for key in keys:
-            arrays = [_array(seq, key) for seq in seqs]
-            _check_shapes(seqs, arrays, key)
+            arrays = _arrays(seqs, key)
             if arrays[0].ndim == 0:
                 batch.data[key] = np.stack(arrays)
                 continue
@@ -57,7 +56,11 @@ def pad(seqs: Sequence[Seq], keys: Collection[str]) -> Batch:
     return batch
 
 
-def _check_shapes(seqs: Sequence[Seq], arrays: Sequence[Array], key: str) -> None:
+def _arrays(seqs: Sequence[Seq], key: str) -> list[Array]:
+    for seq in seqs:
+        if key not in seq.data:
+            raise UserError(f"The sequence {seq.tag!r} has no key {key!r}. {suggest(key, seq.data)}")
+    arrays = [np.asarray(seq.data[key]) for seq in seqs]
     first = arrays[0]
     for seq, array in zip(seqs, arrays, strict=True):
         if array.ndim != first.ndim or (array.ndim > 1 and array.shape[1:] != first.shape[1:]):
@@ -65,9 +68,4 @@ def _check_shapes(seqs: Sequence[Seq], arrays: Sequence[Array], key: str) -> Non
                 f"The key {key!r} has the shape {first.shape} in {seqs[0].tag!r}, but {array.shape} in "
                 f"{seq.tag!r}. Only the first axis may vary within a batch: reshape the data, or use max_seqs=1."
             )
-
-
-def _array(seq: Seq, key: str) -> Array:
-    if key not in seq.data:
-        raise UserError(f"The sequence {seq.tag!r} has no key {key!r}. {suggest(key, seq.data)}")
-    return np.asarray(seq.data[key])
+    return arrays

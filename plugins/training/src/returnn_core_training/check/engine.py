@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import attrs
 
 from returnn_core import Config, Dataset, UserError
-from returnn_core.kit import Batching, Cursor
+from returnn_core.kit import Batching, Cursor, get_registry
 from returnn_core_training.check.findings import Findings
 from returnn_core_training.checkpoints import FileFormat
 from returnn_core_training.job import Job
@@ -91,3 +91,12 @@ class CheckTask:
 
     def __call__(self, config: Config) -> None:
         raise UserError("The task 'check' has a command of its own. Run: returnn-core check CONFIG")
+
+
+def find_check_task(backend: str | None) -> CheckTask | None:
+    """None if no such engine is installed, or if it offers none."""
+    registry = get_registry()
+    if backend not in registry.names("engines") or "check" not in registry.find("engines", backend):
+        return None
+    task: CheckTask = registry.load("engines", backend, "check")
+    return task

@@ -6,10 +6,10 @@ from typing import Any
 
 import attrs
 
-from returnn_core import Config, Dataset, UserError
-from returnn_core.kit import get_registry, load_config, misspelt_keys, suggest
+from returnn_core import Dataset
+from returnn_core.kit import find_backend, load_config, misspelt_keys
 from returnn_core_training.check.datasets import classes_by_key, fit_extern_data, open_datasets
-from returnn_core_training.check.engine import BatchPlan, CheckTask, Examination, ModelReport
+from returnn_core_training.check.engine import BatchPlan, CheckTask, Examination, ModelReport, find_check_task
 from returnn_core_training.check.findings import Findings
 from returnn_core_training.check.outputs import check_outputs
 from returnn_core_training.check.start import check_start
@@ -38,9 +38,10 @@ def examine(
 
     parser = Parser(config)
     report["task"] = parser.task
-    engine = findings.attempt(_engines_part, config, parser.task)
+    backend = findings.attempt(find_backend, config)
     if parser.task not in _TASKS_WITH_DATA:
         return report
+    engine = findings.attempt(find_check_task, backend)
     job_class = engine.job_class if engine else Job
     job = findings.attempt(job_class.read, parser)
     for fault in parser.faults:
@@ -50,23 +51,6 @@ def examine(
             checks = _Checks(job, frozenset(parser.faulty_keys), findings, resources)
             findings.attempt(checks.run, engine, report, deep=deep, step=step)
     return report
-
-
-def _engines_part(config: Config, task: str) -> CheckTask | None:
-    """Raises a UserError if there is no such engine or task."""
-    backend = config.value("backend", "")
-    if not backend:
-        raise UserError('The config names no backend. Add the line: backend = "torch"')
-    offered = get_registry().find("engines", backend)
-    tasks = ["nop", *(name for name in offered if name != "check")]
-    if ":" in task:
-        tasks += [f"config:{key}" for key, value in config.typed_dict.items() if callable(value)]
-    if task not in tasks:
-        raise UserError(f"There is no task {task!r}. {suggest(task, tasks)}")
-    if "check" not in offered:
-        return None
-    engine: CheckTask = get_registry().load("engines", backend, "check")
-    return engine
 
 
 @attrs.frozen

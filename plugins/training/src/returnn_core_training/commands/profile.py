@@ -24,7 +24,9 @@ from returnn_core.kit import (
     start_config,
     start_log,
 )
+from returnn_core_training.check.engine import find_check_task
 from returnn_core_training.commands.stage_times import StageTime, recording_stages
+from returnn_core_training.job import Job
 
 _STAGES = ("open", "copy", "read", "decode", "callbacks", "features", "labels", "padding")
 
@@ -69,7 +71,7 @@ class _Totals:
 
 
 def _profile(config: Config, options: argparse.Namespace) -> dict[str, Any]:
-    batching = Batching.from_config(config, train=options.dataset == "train")
+    batching = _batching(config, train=options.dataset == "train")
     totals, first_batch, whole_epoch = _Totals(), None, True
     began, cpu_began = time.perf_counter(), time.process_time()
     with recording_stages() as times, _open(config, options.dataset) as dataset:
@@ -102,6 +104,13 @@ def _profile(config: Config, options: argparse.Namespace) -> dict[str, Any]:
         "stages": {name: attrs.asdict(spent) for name, spent in stages.items()},
         "other_cpu_seconds": max(unmarked, 0.0),
     }
+
+
+def _batching(config: Config, *, train: bool) -> Batching:
+    """An engine may add a way to form batches, such as a function of the user's."""
+    engine = find_check_task(config.value("backend", None))
+    job_class = engine.job_class if engine else Job
+    return job_class.read_batching(config, train=train)
 
 
 def _open(config: Config, name: str) -> Dataset:

@@ -13,6 +13,7 @@ from returnn_core_training.checkpoints import (
 )
 from returnn_core_training.checkpoints.cleanup import list_epochs, remove_checkpoints
 from returnn_core_training.job import Parser, Retention, SavingKeys, ScoreKeys
+from returnn_core_training.job.overrides import unread_overrides
 from returnn_core_training.process import checkpoint_lock
 from returnn_core_training.scores import Epochs, read_epochs
 
@@ -24,6 +25,8 @@ def clean_up_after_asking(config: Config, file_format: FileFormat) -> None:
     saving = SavingKeys.read(parser)
     scores = ScoreKeys.read(parser)
     parser.raise_faults()
+    for warning in unread_overrides(config):
+        log.warning("%s", warning)
 
     store = CheckpointStore(saving.model or "", file_format)
     with checkpoint_lock(store.prefix):
