@@ -98,6 +98,22 @@ def test_weight_decay_groups(options, decayed):
     assert groups == [(0.1, decayed), (0, sorted(weights(FIRST).keys() - decayed))]
 
 
+OWN_GROUPS = """
+def own_groups(*, model, rf_model, optimizer_opts, **_):
+    spared = optimizer_opts.pop("weight_decay_modules_blacklist", None)
+    facts = {"spared": spared, "is_plain": rf_model is None, "scale": optimizer_opts.pop("own_scale")}
+    return [{"params": model.parameters(), **facts}]
+
+optimizer |= {"param_groups_custom": own_groups, "weight_decay_modules_blacklist": ["torch.nn.Linear"], "own_scale": 2}
+"""
+
+
+def test_a_function_for_the_groups_sees_the_options_for_weight_decay():
+    run(OWN_GROUPS, "num_epochs = 1")
+    (group,) = torch.load("models/epoch.001.opt.pt")["optimizer"]["param_groups"]
+    assert (group["spared"], group["is_plain"], group["scale"]) == (["torch.nn.Linear"], True, 2)
+
+
 @pytest.mark.parametrize("cls", ["nn.Sequential", "type('Own', (nn.Sequential,), {'forward': lambda s, x: s[0](x)})"])
 def test_compiling_changes_neither_keys_nor_numbers(cls):
     model = f"num_epochs, get_model = 1, lambda **_: {cls}(nn.Linear(3, 4))"

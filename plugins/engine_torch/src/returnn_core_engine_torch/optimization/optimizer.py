@@ -20,15 +20,16 @@ _OWN_OPTIONS = ("param_groups_custom", "weight_decay_modules_blacklist", "weight
 def build_optimizer(options: Mapping[str, Any], model: torch.nn.Module, learning_rate: float) -> torch.optim.Optimizer:
     cls = _optimizer_class(options["class"])
     arguments = {"eps" if key == "epsilon" else key: value for key, value in options.items() if key != "class"}
-    own = {key: arguments.pop(key, None) for key in _OWN_OPTIONS}
+    custom_groups = arguments.pop("param_groups_custom", None)
     arguments["lr"] = learning_rate
     closure = inspect.signature(cls.step).parameters.get("closure")
     if closure and closure.default is closure.empty:
         raise UserError(f"The optimizer {cls.__name__} needs to repeat steps, which is not supported. Use another.")
-    if own["param_groups_custom"] is not None:
-        groups = own["param_groups_custom"](
+    if custom_groups is not None:
+        # It sees the options for weight decay too, and takes out those that the optimizer is not to get.
+        groups = custom_groups(
             model=model,
-            rf_model=users_module(model),
+            rf_model=_rf_module(model),
             optimizer_class=cls,
             optimizer_opts=arguments,
             **forward_compatible_kwargs(),
@@ -36,9 +37,10 @@ def build_optimizer(options: Mapping[str, Any], model: torch.nn.Module, learning
         if not isinstance(groups, Iterable):
             raise UserError(f"param_groups_custom returned {groups!r:.80}. Return a list of parameter groups.")
     elif arguments.get("weight_decay"):
-        groups = _decay_groups(model, arguments["weight_decay"], own)
+        groups = _decay_groups(model, arguments)
     else:
         groups = model.parameters()
+    arguments = {key: value for key, value in arguments.items() if key not in _OWN_OPTIONS}
     build = partial(cls, groups)
     check_options(build, arguments, f"The optimizer {cls.__name__}", also=_OWN_OPTIONS)
     # In a class of the user's, a TypeError may be a fault of the code, which needs its traceback.
@@ -79,23 +81,30 @@ def _imported(name: str, what: str) -> Any:
         raise UserError(f"Cannot import the {what} {name!r}: {error}. Correct the name.") from None
 
 
-def _decay_groups(model: torch.nn.Module, weight_decay: float, own: dict[str, Any]) -> list[dict[str, Any]]:
-    exempt_modules = wrap_user_blacklist_wd_modules(own["weight_decay_modules_blacklist"])
-    include_check = own["weight_decay_custom_include_check"]
+def _rf_module(module: torch.nn.Module) -> Any:
+    """None for a plain torch module."""
+    source = users_module(module)
+    return None if source is module else source
+
+
+def _decay_groups(model: torch.nn.Module, options: Mapping[str, Any]) -> list[dict[str, Any]]:
+    exempt_modules = wrap_user_blacklist_wd_modules(options.get("weight_decay_modules_blacklist"))
+    include_check = options.get("weight_decay_custom_include_check")
     decayed: list[torch.Tensor] = []
     undecayed: list[torch.Tensor] = []
     for full_name, param in sorted(model.named_parameters(), key=lambda named: named[0]):
         owner, _, name = full_name.rpartition(".")
         module = model.get_submodule(owner)
-        source = users_module(module)
-        verdict = include_check and include_check(module=module, rf_module=source, full_param_name=name, param=param)
+        verdict = None
+        if include_check:
+            verdict = include_check(module=module, rf_module=_rf_module(module), full_param_name=name, param=param)
         if verdict is None:
-            verdict = not (name.endswith("bias") or isinstance(source, exempt_modules))
+            verdict = not (name.endswith("bias") or isinstance(users_module(module), exempt_modules))
         if verdict:
             decayed.append(param)
         else:
             undecayed.append(param)
-    return [{"params": decayed, "weight_decay": weight_decay}, {"params": undecayed, "weight_decay": 0.0}]
+    return [{"params": decayed, "weight_decay": options["weight_decay"]}, {"params": undecayed, "weight_decay": 0.0}]
 
 
 def wrap_user_blacklist_wd_modules(mods: Any) -> tuple[type, ...]:
