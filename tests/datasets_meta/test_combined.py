@@ -153,3 +153,26 @@ def test_each_repeat_of_a_sampled_sequence_gets_its_own_draws():
 
     seqs = seqs_of(combined({"a": post(table(2), map_seq=map_seq)}, sampling_sizes=6))
     assert len({str(seq.data["text"]) for seq in seqs}) == 6
+
+
+def progress_of(spec):
+    with open_dataset(spec) as dataset:
+        epoch = dataset.epoch(1)
+        return [epoch.complete_frac(position, seq) for position, seq in epoch.numbered()]
+
+
+@pytest.mark.parametrize("kind", ["indexed", "stream size", "progress only"])
+def test_interleave_reports_the_progress_of_each_sequences_member(kind):
+    if kind == "progress only":
+        parts = {name: post(spec, map_seq_stream=unchanged) for name, spec in members(a=4, b=6).items()}
+    else:
+        parts = members(kind, a=4, b=6)
+    spec = combined(parts, seq_ordering="interleave")
+    recorded_from_returnn = [1 / 6, 1 / 4, 2 / 6, 2 / 4, 3 / 6, 4 / 6, 3 / 4, 5 / 6, 1, 1]
+    assert progress_of(spec) == pytest.approx(recorded_from_returnn)
+    assert progress_of(post(spec, map_seq=unchanged)) == pytest.approx(recorded_from_returnn)
+
+
+def test_noisy_interleave_reports_the_share_of_all_sequences():
+    spec = combined(members(a=4, b=6), seq_ordering="interleave", interleave_gumbel_scale=2.0)
+    assert progress_of(spec) == pytest.approx(np.arange(1, 11) / 10)

@@ -85,7 +85,11 @@ class CombinedDataset(Dataset):
             mode = "default"  # Such as the engine's wish for sorted dev sets.
         if sizes is None:
             return self._without_sizes(number, parts, mode)
-        return mix(self, number, parts, self._schedule(number, parts, sizes, mode))
+        schedule = self._schedule(number, parts, sizes, mode)
+        progress = None
+        if self._spreads_evenly(mode):
+            progress = combined_orders.owners_progress(schedule.owners)
+        return mix(self, number, parts, schedule, progress)
 
     def can_reshard_after(self, number: int) -> bool:
         # Sampling walks through each shard of a divided member at its own pace, so their passes end at different times.
@@ -95,6 +99,10 @@ class CombinedDataset(Dataset):
 
     def fingerprint(self, number: int) -> dict[str, Any]:
         return {"sampling": str(self._sampling), "interleave_gumbel_scale": str(self._gumbel_scale)}
+
+    def _spreads_evenly(self, mode: str) -> bool:
+        """Then the member that is least far comes next, so that its progress is that of the whole."""
+        return mode == "interleave" and not self._gumbel_scale
 
     def _open_to_mix(self, spec: Any, name: str) -> Dataset:
         """Ranks divide the draws and not the members, so that an epoch has the same sequences on any number of them."""
@@ -136,7 +144,7 @@ class CombinedDataset(Dataset):
             raise UserError(
                 f"{problem} Use neither sampling_sizes nor weights, and one of the orderings {', '.join(choosers)}."
             )
-        return take_turns(self, number, parts, choosers[mode])
+        return take_turns(self, number, parts, choosers[mode], in_step=self._spreads_evenly(mode))
 
     def _check_mode(self, mode: Any) -> None:
         if str(mode) in _OWN_MODES:

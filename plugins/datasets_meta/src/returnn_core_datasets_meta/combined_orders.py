@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from returnn_core import UserError
-from returnn_core.kit import Indices
+from returnn_core.kit import Array, Indices
 from returnn_core_datasets_meta.mixed import Schedule
 from returnn_core_datasets_meta.taking_turns import Chooser, Lane
 
@@ -31,6 +31,12 @@ def interleaved_owners(sizes: Sequence[int], gumbel_scale: float | str | None, s
         used[owner] += 1
         chosen.append(owner)
     return np.array(chosen, np.int64)
+
+
+def owners_progress(owners: Indices) -> Array:
+    """For each position, the share of its owner's positions that are done with it."""
+    progress: Array = (Schedule.of_owners(owners).places + 1) / np.bincount(owners)[owners]
+    return progress
 
 
 def _noisy_choice(progress: Sequence[tuple[int, float]], scale: float | str, generator: np.random.RandomState) -> int:

@@ -46,8 +46,13 @@ def known_sizes(parts: Sequence[Epoch]) -> list[int] | None:
     return sizes if len(sizes) == len(parts) else None
 
 
-def mix(dataset: Dataset, number: int, parts: Sequence[Epoch], schedule: Schedule) -> Epoch:
-    """`parts` are epochs as their datasets gave them. The result has random access if all of them have."""
+def mix(
+    dataset: Dataset, number: int, parts: Sequence[Epoch], schedule: Schedule, progress: Array | None = None
+) -> Epoch:
+    """`parts` are epochs as their datasets gave them. The result has random access if all of them have.
+
+    `progress` has the `complete_frac` of each position, where that is not the share of all positions.
+    """
     owners, places = schedule.owners, schedule.places.copy()
     parts = list(parts)
     for owner, part in enumerate(parts):
@@ -57,8 +62,8 @@ def mix(dataset: Dataset, number: int, parts: Sequence[Epoch], schedule: Schedul
             parts[owner], places[rows] = planned, np.arange(len(rows))
     indexed = [part for part in parts if isinstance(part, IndexedEpoch)]
     if len(indexed) == len(parts):
-        return MixedEpoch(dataset, number, indexed, Schedule(owners, places))
-    return StreamEpoch(dataset, number, partial(_merge, parts, Schedule(owners, places)), len(owners))
+        return MixedEpoch(dataset, number, indexed, Schedule(owners, places), progress)
+    return StreamEpoch(dataset, number, partial(_merge, parts, Schedule(owners, places), progress), len(owners))
 
 
 def _planned_anew(part: Epoch, places: Indices) -> Epoch | None:
@@ -81,10 +86,22 @@ def _planned_anew(part: Epoch, places: Indices) -> Epoch | None:
 
 
 class MixedEpoch(IndexedEpoch):
-    def __init__(self, dataset: Dataset, number: int, parts: Sequence[IndexedEpoch], schedule: Schedule) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        number: int,
+        parts: Sequence[IndexedEpoch],
+        schedule: Schedule,
+        progress: Array | None = None,
+    ) -> None:
         super().__init__(dataset, number, len(schedule.owners))
-        self._parts, self._schedule = parts, schedule
+        self._parts, self._schedule, self._progress = parts, schedule, progress
         self.min_threads = sum(part.min_threads for part in parts)
+
+    def complete_frac(self, position: int, seq: Seq | None = None) -> float | None:
+        if self._progress is None:
+            return super().complete_frac(position, seq)
+        return float(self._progress[position])
 
     def read(self, positions: Indices) -> list[Seq]:
         return _scatter([(rows, part.read(places)) for part, rows, places in self._split(positions)])
@@ -138,13 +155,16 @@ def _stack(pieces: Sequence[tuple[Indices, Array]], count: int) -> Array:
     return stacked
 
 
-def _merge(parts: Sequence[Epoch], schedule: Schedule, start: int, threads: int | None) -> Numbered:
+def _merge(
+    parts: Sequence[Epoch], schedule: Schedule, progress: Array | None, start: int, threads: int | None
+) -> Numbered:
     def share(owner: int) -> Numbered:
         positions = np.flatnonzero(schedule.owners == owner)
         taken = parts[owner].take(schedule.places[positions])
         with closing(taken.numbered(int(np.searchsorted(positions, start)), threads)) as numbered:
             for row, seq in numbered:
-                yield int(positions[row]), Seq(seq.tag, seq.data)
+                position = int(positions[row])
+                yield position, Seq(seq.tag, seq.data, None if progress is None else float(progress[position]))
 
     with ExitStack() as stack:
         shares = [stack.enter_context(closing(share(owner))) for owner in range(len(parts))]

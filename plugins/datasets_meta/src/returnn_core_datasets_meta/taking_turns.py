@@ -43,8 +43,13 @@ def least_used(lanes: Sequence[Lane]) -> Lane:
     return min(lanes, key=lambda lane: lane.used)
 
 
-def take_turns(dataset: Dataset, number: int, parts: Sequence[Epoch], chooser: Callable[[], Chooser]) -> Epoch:
-    """`chooser` is called for each pass, so that a random one starts afresh."""
+def take_turns(
+    dataset: Dataset, number: int, parts: Sequence[Epoch], chooser: Callable[[], Chooser], *, in_step: bool = False
+) -> Epoch:
+    """`chooser` is called for each pass, so that a random one starts afresh.
+
+    The progress is the mean of the parts'. With `in_step` it is that of the part that is furthest.
+    """
 
     def produce(start: int, threads: int | None) -> Numbered:
         with ExitStack() as stack:
@@ -53,14 +58,16 @@ def take_turns(dataset: Dataset, number: int, parts: Sequence[Epoch], chooser: C
             while any(lane.head for lane in lanes):
                 seq = choose([lane for lane in lanes if lane.head]).take()
                 if position >= start:
-                    yield position, Seq(seq.tag, seq.data, _mean_progress(lanes))
+                    yield position, Seq(seq.tag, seq.data, _progress(lanes, in_step))
                 position += 1
 
     return StreamEpoch(dataset, number, produce)
 
 
-def _mean_progress(lanes: Sequence[Lane]) -> float | None:
+def _progress(lanes: Sequence[Lane], in_step: bool) -> float | None:
     known = [lane.done for lane in lanes if lane.done is not None]
     if len(known) < len(lanes):
         return None
+    if in_step:
+        return max((lane.done or 0.0) for lane in lanes if lane.used)
     return sum(known) / len(lanes)
