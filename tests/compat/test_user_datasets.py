@@ -293,3 +293,17 @@ class NoSuper(Bare):
 def test_mistakes_are_named(spec, message):
     with pytest.raises(UserError, match=message):
         indices(spec)
+
+
+def test_a_subclass_of_the_anything_dataset_has_entries_of_its_own():
+    from returnn.datasets.meta import AnythingDataset
+
+    class Constant(AnythingDataset):
+        def get_data(self, seq_idx, key):
+            return super().get_data(seq_idx, key) + self._data_keys[key]["fill"]
+
+    data_keys = {"data": {"shape": (None, 1), "dim": 1, "dtype": "float32", "fill": 3}}
+    spec = meta(STATIC, {"class": Constant, "data_keys": data_keys}, seq_order_control_dataset="leader")
+    assert indices(spec) == [3] * len(LENGTHS)
+    with pytest.raises(UserError, match="no option 'fill'"):
+        AnythingDataset(data_keys=data_keys)

@@ -143,7 +143,21 @@ class StaticDataset(_Named, positional="data"):
 
 
 class AnythingDataset(_Named):
-    pass
+    @property
+    def _data_keys(self) -> Any:
+        return self._own["data_keys"]
+
+    def _spec(self) -> dict[str, Any]:
+        """A subclass may keep entries of its own in `data_keys`."""
+        spec = super()._spec()
+        if type(self) is not AnythingDataset and "data_keys" in spec:
+            spec["data_keys"] = self._stock_data_keys
+        return spec
+
+    @cached_property
+    def _stock_data_keys(self) -> dict[str, Any]:
+        stock = ("shape", "dtype", "dim", "sparse")
+        return {key: {name: entry[name] for name in stock if name in entry} for key, entry in self._data_keys.items()}
 
 
 _DUMMY_OPTIONS = "output_dim num_seqs seq_len input_max_value input_shift input_scale"
