@@ -13,6 +13,7 @@ from returnn_core.kit import Array
 
 _BLOCK_SAMPLES = 1 << 17  # A block of frames and its spectra stay in the CPU's cache.
 _MAX_SERIAL_PRODUCT = 1 << 18  # OpenBLAS starts threads for larger products, and those would fight our own.
+_BANDS_IN_GROUP = 16
 _MEL_KNEE_HZ, _MEL_KNEE, _MEL_LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
 
 
@@ -98,17 +99,17 @@ def _spectra(frames: Array, window_size: int) -> Iterator[Array]:
     size = frames.shape[1]
     window, rows = _hann_window(window_size, size, frames.dtype.name), max(1, _BLOCK_SAMPLES // size)
     for first in range(0, len(frames), rows):
-        # Without a `norm`, NumPy computes in float64 whatever it is given.
-        yield np.fft.rfft(frames[first : first + rows] * window, norm="forward")
+        windowed = np.einsum("ij,j->ij", frames[first : first + rows], window)  # Twice as fast as `*` on such a view.
+        yield np.fft.rfft(windowed, norm="forward")  # Without a `norm`, NumPy computes in float64 whatever it is given.
 
 
 def _mel_spectrum(frames: Array, framing: Framing, bands: int, fmin: float, fmax: float | None) -> Array:
-    filters = _mel_filters(framing.rate, framing.window, bands, fmin, fmax or framing.rate / 2, frames.dtype.name)
+    groups = _filter_groups(framing.rate, framing.window, bands, fmin, fmax or framing.rate / 2, frames.dtype.name)
     blocks = []
     for spectra in _spectra(frames, framing.window):
         parts = spectra.view(frames.dtype)  # Real and imaginary, by turns.
         squares = np.square(parts, out=parts)
-        blocks.append(_product(squares[:, ::2] + squares[:, 1::2], filters))
+        blocks.append(np.concatenate([_product(squares[:, used], filters) for used, filters in groups], axis=1))
     return np.concatenate(blocks)
 
 
@@ -148,6 +149,20 @@ def _hann_window(size: int, fft_size: int, dtype: str) -> Array:
 
 
 @functools.lru_cache(maxsize=64)
+def _filter_groups(
+    rate: int, fft_size: int, bands: int, fmin: float, fmax: float, dtype: str
+) -> list[tuple[slice, Array]]:
+    """Neighbouring bands, with the parts of a spectrum that they use. All other weights are 0, and need no work."""
+    filters = _mel_filters(rate, fft_size, bands, fmin, fmax, dtype).repeat(2, axis=0)
+    groups = []
+    for first in range(0, bands, _BANDS_IN_GROUP):
+        group = filters[:, first : first + _BANDS_IN_GROUP]
+        is_used = np.asarray(group.any(axis=1))
+        used = slice(is_used.argmax(), len(is_used) - is_used[::-1].argmax())
+        groups.append((used, group[used].copy()))
+    return groups
+
+
 def _mel_filters(rate: int, fft_size: int, bands: int, fmin: float, fmax: float, dtype: str) -> Array:
     """(bins, bands): triangles of equal area on the Slaney scale."""
     if not 0 <= fmin < fmax:
