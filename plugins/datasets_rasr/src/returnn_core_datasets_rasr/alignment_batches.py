@@ -43,8 +43,9 @@ def decode_batch(contents: list[bytes]) -> AlignmentBatch | None:
     if not all(map(_ends_well, contents, (ends - starts).tolist())):
         return None
     words, repeats = read_runs(joined, heads)
-    is_emission = repeats > 0
-    return AlignmentBatch(words[is_emission], repeats[is_emission], counts)
+    if not repeats.all():  # Few alignments have jumps in time.
+        words, repeats = words[repeats > 0], repeats[repeats > 0]
+    return AlignmentBatch(words, repeats, counts)
 
 
 def _ends_well(content: bytes, runs_end: int) -> bool:

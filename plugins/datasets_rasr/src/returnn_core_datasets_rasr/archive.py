@@ -45,30 +45,30 @@ class Archive:
         except UserError as error:
             raise self._damaged(entry, error) from None
 
-    def contents(self, entries: Iterable[Entry]) -> list[bytes]:
-        """The unpacked content of each entry."""
+    def contents(self, entries: Iterable[tuple[str, int, int, int]]) -> list[bytes]:
+        """The unpacked content of each entry. Plain tuples do too, and are quicker to make."""
         contents = []
         with self._opened(buffering=0) as file:
             for entry in entries:
                 try:
-                    contents.append(self._content(file.fileno(), entry))
+                    contents.append(self._content(file.fileno(), *entry))
                 except BadSequenceError as error:
-                    raise self._damaged(entry, error) from None
+                    raise self._damaged(Entry(*entry), error) from None
         return contents
 
-    def _content(self, descriptor: int, entry: Entry) -> bytes:
-        if entry.size > MAX_ENTRY_BYTES or entry.packed_size > MAX_ENTRY_BYTES:
+    def _content(self, descriptor: int, name: str, position: int, size: int, packed_size: int) -> bytes:
+        if size > MAX_ENTRY_BYTES or packed_size > MAX_ENTRY_BYTES:
             raise BadSequenceError(
                 f"It claims more than the limit of {MAX_ENTRY_BYTES:,} bytes. "
                 "If the archive is whole, split the segment."
             )
-        name = entry.name.encode(self.encoding)
-        head_size = len(name) + ENTRY_HEAD.size
-        stored = os.pread(descriptor, head_size + (entry.packed_size or entry.size), entry.position - len(name))
-        if not stored.startswith(name + _SIZES.pack(entry.size, entry.packed_size)):
+        encoded = name.encode(self.encoding)
+        head_size = len(encoded) + ENTRY_HEAD.size
+        stored = os.pread(descriptor, head_size + (packed_size or size), position - len(encoded))
+        if not stored.startswith(encoded + _SIZES.pack(size, packed_size)):
             raise BadSequenceError(f"Its name or size is not the one in the table. {RESTORE}")
-        if entry.packed_size:
-            return _unpack(stored[head_size:], entry.size)
+        if packed_size:
+            return _unpack(stored[head_size:], size)
         return stored[head_size:]
 
     def _damaged(self, entry: Entry, error: UserError) -> BadSequenceError:

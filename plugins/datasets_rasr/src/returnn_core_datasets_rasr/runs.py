@@ -10,6 +10,8 @@ from returnn_core.kit import Array, Indices
 from returnn_core_datasets_rasr.blocks import Cursor
 from returnn_core_datasets_rasr.container import U32
 
+_STEPS_AT_ONCE = 32
+
 # By the value of a run's first byte.
 _CODES = np.arange(256, dtype=np.uint8).view(np.int8).astype(np.int64)
 _WORDS = np.maximum(_CODES, 1)
@@ -45,35 +47,41 @@ def find_runs_in_step(content: bytes, starts: Indices, counts: Indices) -> tuple
     Gives the offsets of all runs, and where each alignment's runs end. None if they do not fit the counts.
     """
     codes = np.frombuffer(content, np.uint8)
-    is_head = np.zeros(len(codes), bool)
-    offsets = starts
-    missing = counts
-    try:
-        while len(offsets):
-            is_head[offsets] = True
-            code = codes[offsets].astype(np.intp)
-            missing = missing - _ITEMS[code]
-            offsets = offsets + _BYTES[code]
-            unfinished = missing > 0
-            offsets = offsets[unfinished]
-            missing = missing[unfinished]
-    except IndexError:
-        return None
-    heads = np.flatnonzero(is_head)
-    firsts = np.searchsorted(heads, starts)
-    if not np.array_equal(np.add.reduceat(_ITEMS[codes[heads]], firsts), counts):
-        return None
-    last_heads = np.maximum.reduceat(heads, firsts)
-    return heads, last_heads + _BYTES[codes[last_heads]]
+    found = []
+    ends = starts.copy()
+    missing = counts.copy()
+    while len(rows := np.flatnonzero(missing)):
+        offsets, items = _walk(codes, ends[rows])
+        left = missing[rows]
+        is_run = np.ones(items.shape, bool)
+        ending = np.flatnonzero(items.sum(axis=0) >= left)
+        last_items = items[:, ending]
+        is_run[:, ending] = last_items.cumsum(axis=0) - last_items < left[ending]  # Later steps are past the runs.
+        found.append(offsets[:-1][is_run])
+        missing[rows] -= (items * is_run).sum(axis=0)
+        ends[rows] = offsets[is_run.sum(axis=0), np.arange(len(rows))]
+        if missing.min() < 0 or ends.max() > len(codes):
+            return None
+    return np.sort(np.concatenate(found, dtype=np.int32)).astype(np.int64), ends
+
+
+def _walk(codes: Array, starts: Indices) -> tuple[Indices, Indices]:
+    """The offsets and items of the next runs, with a row for each step. It does not stop to ask who is done."""
+    offsets = [starts]
+    found = []
+    for _ in range(_STEPS_AT_ONCE):
+        found.append(codes.take(offsets[-1], mode="clip"))
+        offsets.append(offsets[-1] + _BYTES.take(found[-1]))
+    return np.array(offsets), _ITEMS.take(np.array(found))
 
 
 def read_runs(content: bytes, heads: Indices) -> tuple[Array, Indices]:
     """The 32-bit words of these runs, and for how many items each stands. One that stands for none is a new time."""
-    codes = np.frombuffer(content, np.uint8)[heads].astype(np.intp)
+    codes = np.frombuffer(content, np.uint8).take(heads).astype(np.intp)
     word_counts = _WORDS[codes]
     words_before = word_counts.cumsum() - word_counts
     offsets = (heads + 1 - U32.size * words_before).repeat(word_counts)
-    offsets += U32.size * np.arange(len(offsets))
+    offsets += np.arange(0, U32.size * len(offsets), U32.size)
     word_at_each_byte: Array = np.ndarray(len(content) - U32.size + 1, "<u4", content, strides=(1,))
     return word_at_each_byte[offsets], _ITEMS_PER_WORD[codes].repeat(word_counts)
 

@@ -52,14 +52,12 @@ class Segments:
 
     def contents(self, indices: Indices) -> list[bytes]:
         """The content of each segment, for which each archive is opened once."""
-        wanted: defaultdict[int, dict[int, Entry]] = defaultdict(dict)
-        rows = zip(self.names.take(indices), self._rows[indices].tolist(), strict=True)
-        for place, (name, (number, position, size, packed_size)) in enumerate(rows):
-            wanted[number][place] = Entry(name, position, size, packed_size)
-        contents: dict[int, bytes] = {}
-        for number, entries in wanted.items():
-            contents.update(zip(entries, self._archives[number].contents(entries.values()), strict=True))
-        return [contents[place] for place in range(len(indices))]
+        numbers, *columns = self._rows[indices].T.tolist()
+        wanted = defaultdict(list)
+        for number, entry in zip(numbers, zip(self.names.take(indices), *columns, strict=True), strict=True):
+            wanted[number].append(entry)
+        contents = {number: iter(self._archives[number].contents(entries)) for number, entries in wanted.items()}
+        return [next(contents[number]) for number in numbers]
 
     def reorder(self, names: PackedStrings) -> None:
         """Take the order of `names`, which are the same as ours."""
