@@ -1,8 +1,10 @@
 """Manifests in JSON Lines: checked once, kept compressed in memory, and parsed again for each read."""
 
 import bisect
+import io
 import json
 from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated, Any, Generic, TypeVar
 
 import lz4.block  # type: ignore[import-untyped, unused-ignore]
@@ -18,7 +20,9 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
 MAX_LINE_CHARACTERS = 64 << 20
 MAX_LIST_BYTES = 1 << 30  # A manifest that is one JSON list has to be parsed at once.
 
-_BLOCK_CHARACTERS = 16 << 10  # Enough to compress well, and little to unpack for one entry.
+_READ_CHARACTERS = 128 << 10
+_BLOCK_BYTES = 32 << 10  # Enough to compress well, and little to unpack for one entry.
+_ACCELERATION = 8  # Of LZ4: a quarter less time than its default, for a quarter more memory.
 
 
 class JsonLines(Generic[T]):
@@ -34,18 +38,14 @@ class JsonLines(Generic[T]):
         self._first_lines = [1]
 
     def scan(self) -> Iterator[T]:
+        return chain.from_iterable(self.scan_blocks())
+
+    def scan_blocks(self) -> Iterator[list[T]]:
         stamp = FileStamp(self.path)
-        for text in self._read_blocks():
-            block = self._encode(text)
-            lines = block.splitlines()
-            try:
-                entries = list(map(self._decode, lines))
-            except (msgspec.DecodeError, RecursionError):
-                entries = [self._parse(line, number) for number, line in _filled(lines, self._first_lines[-1])]
-            self._blocks.append(lz4.block.compress(block))
-            self._first_entries.append(self._first_entries[-1] + len(entries))
-            self._first_lines.append(self._first_lines[-1] + len(lines))
-            yield from entries
+        for text in self._read_texts():
+            content = io.BytesIO(self._encode(text))
+            while lines := content.readlines(_BLOCK_BYTES):
+                yield self._add_block(lines)
         stamp.check()
 
     def __len__(self) -> int:
@@ -54,20 +54,30 @@ class JsonLines(Generic[T]):
     def __getitem__(self, index: int) -> tuple[T, str]:
         """An entry, and its place for messages."""
         block = bisect.bisect_right(self._first_entries, index) - 1
-        lines = lz4.block.decompress(self._blocks[block]).splitlines()
+        lines = io.BytesIO(lz4.block.decompress(self._blocks[block])).readlines()
         number, line = _filled(lines, self._first_lines[block])[index - self._first_entries[block]]
         return self._parse(line, number), self._place(number)
+
+    def _add_block(self, lines: list[bytes]) -> list[T]:
+        try:
+            entries = list(map(self._decode, lines))
+        except (msgspec.DecodeError, RecursionError):
+            entries = [self._parse(line, number) for number, line in _filled(lines, self._first_lines[-1])]
+        self._blocks.append(lz4.block.compress(b"".join(lines), "fast", acceleration=_ACCELERATION))
+        self._first_entries.append(self._first_entries[-1] + len(entries))
+        self._first_lines.append(self._first_lines[-1] + len(lines))
+        return entries
 
     def _place(self, number: int) -> str:
         return f"{self.path}, {self._unit} {number}"
 
-    def _read_blocks(self) -> Iterator[str]:
+    def _read_texts(self) -> Iterator[str]:
         """Texts of whole lines."""
         # The standard library's gzip would take longer than all the parsing.
         opener: Any = igzip.open if self.path.endswith(".gz") else open
         try:
             with opener(self.path, "rb") as binary, open_text(binary, "surrogateescape") as file:
-                text = file.read(_BLOCK_CHARACTERS)
+                text = file.read(_READ_CHARACTERS)
                 if text.lstrip().startswith("["):
                     yield from self._read_list()
                     return
@@ -77,7 +87,7 @@ class JsonLines(Generic[T]):
                         place = self._place(self._first_lines[-1] + text.count("\n"))
                         raise UserError(f"{place} is longer than {MAX_LINE_CHARACTERS:,} characters. Is it a manifest?")
                     yield text + rest
-                    text = file.read(_BLOCK_CHARACTERS)
+                    text = file.read(_READ_CHARACTERS)
         except (OSError, EOFError, UnicodeError, igzip_lib.IsalError) as error:  # type: ignore[misc]
             raise UserError(f"Cannot read {self.path}: {error}. Restore the file or create it again.") from None
 
@@ -118,4 +128,4 @@ def first_entry(path: str) -> dict[str, Any]:
 
 
 def _filled(lines: list[bytes], first: int) -> list[tuple[int, bytes]]:
-    return [(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
+    return [(number, line) for number, line in enumerate(lines, first) if not line.isspace()]

@@ -66,19 +66,23 @@ class Cuts(Manifest):
         return row
 
     def _scan(self) -> Iterator[str]:
-        reads_audio = self._source.reads_audio
-        for index, cut in enumerate(self._lines.scan()):
-            try:
-                _check_type(cut)
-                if reads_audio:
-                    check_audio(cut, self._tar_name is not None)
-                elif self._storage:
-                    self._note_features(cut, self._storage)
-            except UserError as error:
-                raise UserError(f"{self._lines[index][1]}, cut {cut.id!r}: {error}") from None
-            self.with_text += cut.has_text()
-            self._durations.append(cut.seconds())
-            yield cut.id
+        for cuts in self._lines.scan_blocks():
+            for index, cut in enumerate(cuts, len(self._durations)):
+                if self._storage or not _is_plain(cut):
+                    self._check(index, cut)
+            self.with_text += sum(map(Cut.has_text, cuts))
+            self._durations.fromlist([cut.seconds() for cut in cuts])
+            yield from [cut.id for cut in cuts]
+
+    def _check(self, index: int, cut: Cut) -> None:
+        try:
+            _check_type(cut)
+            if self._source.reads_audio:
+                check_audio(cut, self._tar_name is not None)
+            elif self._storage:
+                self._note_features(cut, self._storage)
+        except UserError as error:
+            raise UserError(f"{self._lines[index][1]}, cut {cut.id!r}: {error}") from None
 
     def _note_features(self, cut: Cut, storage: Storage) -> None:
         features = stored_features(cut)
@@ -163,6 +167,23 @@ class Supervisions(Manifest):
             self.with_text += line.text is not None
             self._durations.append(line.duration)
             yield line.id
+
+
+def _is_plain(cut: Cut) -> bool:
+    """Whether it is the usual cut of one file, which passes all checks. They would take a fifth of the opening."""
+    recording = cut.recording
+    return (
+        cut.type == "MonoCut"
+        and cut.start != ABSENT
+        and cut.duration != ABSENT
+        and cut.channel is not None
+        and not cut.tracks
+        and not cut.transforms
+        and recording is not None
+        and not recording.transforms
+        and len(recording.sources) == 1
+        and recording.sources[0].type == "file"
+    )
 
 
 def _check_type(cut: Cut) -> None:
