@@ -161,6 +161,22 @@ def test_the_codec_of_the_input_leaves_the_output_vorbis(codec, caplog):
     assert ("use --format flac" in caplog.text) == (codec == "flac")
 
 
+@pytest.mark.parametrize(
+    ("form", "stated", "other"),
+    [
+        ("WAV ULAW", "pcm_mulaw", "pcm_alaw"),
+        ("WAV PCM_16", "pcm_s16le", "pcm_s16be"),
+        ("AU PCM_16", "pcm_s16be", "pcm_s8"),
+    ],
+)
+def test_a_codec_that_contradicts_the_header_is_refused(form, stated, other):
+    Path("other.snd").write_bytes(encoded(SWEEP, 8000, *form.split()))
+    corpus = one_recording("<segment/>", "other.snd")
+    with pytest.raises(UserError, match=f"--ffmpeg_acodec is {other}, but the header of .*other.snd says {stated}"):
+        convert(corpus, "--ffmpeg_acodec", other)
+    assert zipfile.is_zipfile(convert(corpus, "--ffmpeg_acodec", stated))
+
+
 def test_mixed_rates_warn_unless_they_are_converted(caplog):
     Path("two.wav").write_bytes(encoded(np.stack([0 * SWEEP, SWEEP], 1), 16000, "WAV"))
     corpus = one_recording('<segment/></recording><recording name="q" audio="two.wav"><segment/>')

@@ -54,6 +54,23 @@ def test_flac_without_a_length_is_refused_when_cut():
         load(with_flac_length(encoded(noise(9000), 8000, "FLAC"), 0)[:-100])
 
 
+@pytest.mark.parametrize("subtype", ["PCM_S8", "PCM_16", "PCM_24"])
+def test_flac_that_states_too_little_and_lost_its_last_frame_is_refused(subtype):
+    stereo = np.stack([noise(9000), noise(9000, seed=1)], 1)
+    content = with_flac_length(encoded(stereo, 8000, "FLAC", subtype), 100)
+    assert len(load(content)) == 9000
+    two_frames = len(encoded(stereo[: 2 * 4096], 8000, "FLAC", subtype))
+    with pytest.raises(BadSequenceError, match="nor the MD5 sum"):
+        load(content[:two_frames])
+
+
+def test_a_window_goes_on_past_the_length_that_a_flac_states():
+    content = encoded(noise(16000), 8000, "FLAC")
+    short = with_flac_length(content, 12000)
+    np.testing.assert_array_equal(load(short, start=1), load(content)[8000:])
+    np.testing.assert_array_equal(load(short, start=1, duration=0.75), load(content)[8000:14000])
+
+
 def test_mp3_without_a_length_is_read_whole():
     assert soundfile.info(io.BytesIO(PIPED_MP3)).frames < 48000
     samples = load(PIPED_MP3)[:, 0]

@@ -58,6 +58,7 @@ def test_resampling_and_mixing_through_the_command_line():
         ('a\tcafé,\xa0"two"\nb\t=1+1\n', []),
         ('a|raw|café, "two"\nb|raw|=1+1\n', ["--text-column", "3"]),
         (CLEAN.replace("file,text", "Datei,Satz"), ["--file-column", "datei", "--text-column", "Satz"]),
+        (CLEAN.replace("text", '"said, as heard"'), ["--text-column", "said, as heard"]),
         (CLEAN, ["--file-column", "1", "--text-column", "2"]),
         ('café, "two"\ta\n=1+1\tb\n', ["--file-column", "2"]),
         ('café, "two"\ta\n=1+1\tb\n', ["--text-column", "1"]),

@@ -29,16 +29,17 @@ _REMEDY = "Encode the recording again."
 
 def decode(content: bytes, dtype: str = "float64") -> tuple[Array, int]:
     """The samples as (frames, channels), and their rate. The lengths are libsndfile's."""
-    decoded = None
     start = mp3.skip_tags(content, 0)  # Some taggers put these in front of FLAC too.
     if content.startswith(ogg.MAGIC):
-        decoded = decode_vorbis(content, ogg.check_pages(content))
+        samples, rate = decode_vorbis(content, ogg.check_pages(content)) or _decode_any(content, dtype)
     elif content.startswith(flac.MAGIC, start):
-        content = flac.with_true_length(content[start:])
-        decoded = decode_flac(content)
-    if decoded is None:
-        return _decode_any(content, dtype)
-    samples, rate = decoded
+        stored = content[start:]
+        corrected = flac.with_true_length(stored)
+        samples, rate = decode_flac(corrected) or _decode_any(corrected, dtype)
+        if corrected != stored:
+            flac.check_signature(corrected, samples)
+    else:
+        samples, rate = _decode_any(content, dtype)
     return samples.astype(dtype, copy=False), rate
 
 

@@ -1,16 +1,21 @@
 """Finds the true length of a FLAC file. The header has 0 or too little if the encoder could not go back to it."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from returnn_core import BadSequenceError
+from returnn_core.kit import Array
 
 MAGIC = b"fLaC"
 
 _STREAM_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")  # With the header of the STREAMINFO block.
 _STREAMINFO_END = 42
 _LENGTH_FIELD = slice(21, 26)
+_MD5_FIELD = slice(26, 42)
 _LENGTH_MASK = (1 << 36) - 1
 _MAX_HEADER_BYTES = 16
 _MAX_CANDIDATES = 10_000  # Far more than chance puts into two frames.
@@ -50,6 +55,20 @@ def with_true_length(content: bytes) -> bytes:
         return content
     corrected = (field - stated + found).to_bytes(5)
     return content[: _LENGTH_FIELD.start] + corrected + content[_LENGTH_FIELD.stop :]
+
+
+def check_signature(content: bytes, samples: Array) -> None:
+    """If the header's length was wrong, only its MD5 sum can tell whether the last frames are there."""
+    info = stream_info(content)
+    if info is None or info.bits > 24 or not any(content[_MD5_FIELD]):  # float32 has rounded, or there is no sum.
+        return
+    values = (samples * 2 ** (info.bits - 1)).astype("<i4", order="C")
+    signed = values.view(np.uint8).reshape(-1, 4)[:, : (info.bits + 7) // 8]
+    if hashlib.md5(signed.tobytes(), usedforsecurity=False).digest() != content[_MD5_FIELD]:
+        raise BadSequenceError(
+            "the FLAC audio fits neither the length nor the MD5 sum in its header, so it is cut short or damaged. "
+            "Encode the recording again."
+        )
 
 
 def _length(content: bytes, stated: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from returnn_core import BadSequenceError
 from returnn_core.kit import Array
-from returnn_core_datasets_audio import mp3, ogg
+from returnn_core_datasets_audio import flac, mp3, ogg
 from returnn_core_datasets_audio.decoding import MAX_AUDIO_BYTES, is_plausible, missing_bytes
 
 MAX_OVERSHOOT_SECONDS = 0.5  # Corpora round their times. Kaldi and Lhotse allow as much.
@@ -84,7 +84,7 @@ def decode_window(encoded: Encoded, start: float, duration: float | None, dtype:
             if bounds is None or not _is_worth_a_jump(file, encoded, *bounds):
                 return None
             first, stop = bounds
-            landing = _landing(file, encoded, first)
+            landing = _landing(file, encoded, first, stop)
             if landing is None:
                 return None
             file.seek(landing)
@@ -116,8 +116,10 @@ def _is_worth_a_jump(file: Any, encoded: Encoded, first: int, stop: int) -> bool
     return bool(stop - first < 0.9 * file.frames)
 
 
-def _landing(file: Any, encoded: Encoded, first: int) -> int | None:
+def _landing(file: Any, encoded: Encoded, first: int, stop: int) -> int | None:
     """The frame to jump to, so that the samples are right from `first` on."""
+    if file.format == "FLAC" and stop == file.frames and _unseekable_tail(file, encoded):
+        return None  # The header states too little, so the window may go on.
     if file.format not in ("OGG", "MP3"):
         return first
     tail = _unseekable_tail(file, encoded)
@@ -139,6 +141,9 @@ def _unseekable_tail(file: Any, encoded: Encoded) -> float:
     content = encoded.content()
     if file.format == "OGG":
         tail = ogg.check_pages(content).last_page_frames  # libsndfile misses a target in the last page of Vorbis.
+    elif file.format == "FLAC":
+        stream = content[mp3.skip_tags(content, 0) :]
+        tail = 0 if flac.with_true_length(stream) == stream else math.inf
     elif mp3.check_frames(content).exceeds(file.frames):
         tail = math.inf
     else:

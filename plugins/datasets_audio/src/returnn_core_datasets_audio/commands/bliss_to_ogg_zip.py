@@ -7,6 +7,7 @@ from returnn_core import UserError
 from returnn_core.kit import Progress, command_parser, error_context, examples, log, read_tag_list, require_file
 from returnn_core_datasets_audio.commands.bliss import Segment, read_segments
 from returnn_core_datasets_audio.commands.bliss_packing import Conversion, Packer, audio_path, member_stems
+from returnn_core_datasets_audio.commands.codecs import check_codec
 from returnn_core_datasets_audio.commands.frame_cutting import FrameCutter
 from returnn_core_datasets_audio.commands.shared import add_output_arguments, check_rate, describe, output_writer
 from returnn_core_datasets_audio.writer import MAX_CHANNELS
@@ -30,7 +31,8 @@ def main(arguments: list[str]) -> int:
     if options.no_ogg:
         add = packer.add_text
     else:
-        _require_audio(segments, options.corpus, conversion)
+        codec = None if options.no_conversion else options.ffmpeg_acodec
+        _require_audio(segments, options.corpus, conversion, codec)
         add = packer.add_unconverted if options.no_conversion else packer.add
     with writer, Progress("Packing", len(segments), "seqs") as progress:
         for segment in progress.over(segments):
@@ -62,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--sprint_cache", metavar="FILE", help="cut the audio to the frames of these RASR features")
     parser.add_argument("--raw_sample_rate", type=int, default=8000, metavar="HZ", help="of the audio, for the cache")
     parser.add_argument("--feat_sample_rate", type=int, default=100, metavar="HZ", help="of the frames in the cache")
-    parser.add_argument("--ffmpeg_acodec", metavar="CODEC", help="no effect: a recording's header names its codec")
+    parser.add_argument("--ffmpeg_acodec", metavar="CODEC", help="of the recordings; it has to fit their headers")
     parser.add_argument("--ffmpeg_loglevel", metavar="LEVEL", help="no effect: ffmpeg is not used")
     parser.add_argument("--no_cleanup", action="store_true", help="no effect: no audio is stored outside the archive")
     return parser
@@ -100,11 +102,11 @@ def _chosen_segments(segments: list[Segment], corpus: str, subset_file: str | No
     return segments
 
 
-def _require_audio(segments: list[Segment], corpus: str, conversion: Conversion) -> None:
+def _require_audio(segments: list[Segment], corpus: str, conversion: Conversion, codec: str | None) -> None:
     """Fails now, rather than hours into the conversion."""
     one_for_each_file = {segment.audio: segment for segment in segments}
     for segment in one_for_each_file.values():
         with error_context(f"{corpus}, recording {segment.recording!r}"):
-            require_file(audio_path(segment))
+            check_codec(require_file(audio_path(segment)), codec)
     if conversion.cutter:
         conversion.cutter.require([segment.tag for segment in segments])

@@ -9,7 +9,7 @@ import attrs
 from returnn_core import UserError
 from returnn_core.kit import examples
 from returnn_core_datasets_audio.transcripts.folder import AudioFolder
-from returnn_core_datasets_audio.transcripts.tables import TableRow, read_table_text, split_rows
+from returnn_core_datasets_audio.transcripts.tables import TableRow, read_table_text, split_line, split_rows
 
 _DELIMITERS = "\t;|,"  # The likelier one is to occur in a text, the later it is tried.
 _HEADINGS: dict[str, tuple[str, ...]] = {
@@ -56,7 +56,7 @@ def read_table(path: str, folder: AudioFolder, options: TableOptions) -> Table:
     top = text.split("\n", _TOP_LINES)[:_TOP_LINES]
     numbered = _numbered_columns(options.chosen)
     for (number, line), delimiter in product(enumerate(top), _DELIMITERS):
-        cells = [cell.strip().strip('"').strip() for cell in line.split(delimiter)]
+        cells = split_line(line, delimiter)
         if numbered and len(cells) > max(numbered.values()) and folder.matches(cells[numbered["file"]]):
             # The lines above stay, so that a misspelt file in the first row is not taken for a title.
             return _without_headings(text, delimiter, numbered, path, options)
@@ -65,7 +65,6 @@ def read_table(path: str, folder: AudioFolder, options: TableOptions) -> Table:
             without_title = "\n" * number + text.split("\n", number)[-1]
             heading, *rows = split_rows(without_title, delimiter, path)
             rows = [row for row in rows if row.cells != heading.cells]  # Joined files repeat their headings.
-            columns = _headed_columns(heading.cells, options.chosen) or columns  # A quoted heading may hold a comma.
             return Table(rows, columns, len(heading.cells), delimiter)
     first_words = text.lstrip().partition("\n")[0].split()
     if not options.chosen and len(first_words) > 1 and folder.matches(first_words[0]):

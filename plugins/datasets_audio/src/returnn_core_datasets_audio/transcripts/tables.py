@@ -36,6 +36,12 @@ def read_table_text(path: str, encoding: str | None, option: str) -> str:
     return text.replace("\n\ufeff", "\n").removesuffix("\x1a")
 
 
+def split_line(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, to see whether the delimiter fits."""
+    cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
 def split_rows(text: str, delimiter: str, path: str) -> list[TableRow]:
     """The rows that are not empty. Errors cite `path`."""
     stray = _line_of_stray_quote(text, delimiter)
