@@ -144,3 +144,22 @@ def test_faults(kaldi, tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         kaldi(files, targets=BYTES, **options)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        struct.pack("<" + "bi" * 7, *(n for v in [2, 2, 1, 2, 2, 3, 4] for n in (4, v))),
+        struct.pack("<bibibibf", 4, 1, 4, 1, 4, 7, 4, 0.5),
+    ],
+    ids=["nested lists", "posteriors"],
+)
+def test_what_only_starts_like_an_alignment_is_refused(kaldi, numbers):
+    with pytest.raises(UserError, match="posteriors or a list of lists"):
+        kaldi({"a.ark": b"u0 \0B" + numbers, "a.scp": "u0 a.ark:3"}, arrays={"labels": "a.scp"})
+
+
+def test_an_ark_of_audio_needs_its_scp_file(tmp_path):
+    (tmp_path / "wav.ark").write_bytes(b"u0 " + encoded())
+    with pytest.raises(UserError, match="For audio, name its scp file"):
+        read("KaldiDirDataset", tmp_path / "wav.ark")

@@ -181,3 +181,12 @@ def test_a_shard_that_does_not_fit_its_tar_is_refused(corpora):
         read("LhotseDataset", "shar")
     with pytest.raises(UserError, match=r"should be in recording\.000000\.tar"):
         read("LhotseDataset", manifest.name)
+
+
+def test_stored_filter_banks_are_mixed_as_energies(cuts):
+    np.save("a.npy", np.log(np.full((200, 2), 4.0)))
+    cut = CUT | {"features": FEATURES | {"type": "kaldi-fbank"}}
+    padding = PADDING | {"num_features": 2, "frame_shift": 0.01}
+    mixed, silent = cuts(mix({"cut": cut}, {"cut": cut, "offset": 0.5, "snr": 10}), padding, audio=None)
+    np.testing.assert_allclose(np.exp(mixed.data["data"]).T, 2 * [np.repeat([4, 4.4, 0.4], 50)], rtol=1e-6)
+    assert silent.data["data"].tolist() == 50 * [[-23, -23]]

@@ -2,6 +2,7 @@
 
 import ast
 import io
+import itertools
 import json
 import zipfile
 
@@ -85,6 +86,10 @@ def test_stored_features(windows, tmp_path, writer):
         whole = [cut.compute_and_store_features(lhotse.Fbank(), storage) for cut in windows]
     cuts = whole + [cut.truncate(offset=cut.duration * 0.87) for cut in whole]
     padded = cuts + [cut.pad(duration=9) for cut in whole]
+    for cut, other in itertools.pairwise(whole):
+        mixed = cut.mix(other, snr=7, offset_other_by=0.123)
+        padded += [mixed, cut.append(other), mixed.pad(duration=9), mixed.mix(cut, snr=-3)]
+        padded += [cut.pad(duration=9, direction="left"), cut.pad(duration=9, direction="both")]
     lhotse.CutSet(padded).to_file(tmp_path / "cuts.json")
     assert_same(tmp_path / "cuts.json", padded, features=True)
     (tmp_path / "shar").mkdir()

@@ -1,3 +1,4 @@
+import gzip
 import io
 
 import numpy as np
@@ -52,6 +53,34 @@ def test_fields_are_chosen(shard):
     assert texts(shard(members | {"a.wrd": b"word"}, audio=None, text_field="wrd")) == ["word"]
 
 
+@pytest.mark.parametrize(
+    ("members", "options"),
+    [
+        ({"a.WAV": WAV, "a.TXT": b"hi"}, {}),
+        ({"a.WAV": WAV, "a.JSON": b'{"text": "hi"}'}, {"audio_field": "wav", "text_field": "json"}),
+        ({"a.wav.gz": gzip.compress(WAV), "a.txt.gz": gzip.compress(b"hi")}, {}),
+        ({"a.wav": WAV, "a.json.gz": gzip.compress(b'{"text": "hi"}')}, {"text_field": "json.gz"}),
+        ({"a.wav": WAV, "a.jsn": b'{"text": "hi"}'}, {"text_field": "jsn"}),
+        ({"a.wav": WAV, "a.transcript": b"hi"}, {}),
+        ({"a.wav": WAV, "a.json": b'{"text": "no", "meta": {"en": {"text": "hi"}}}'}, {"text_key": "meta.en.text"}),
+    ],
+)
+def test_fields_as_the_library_decodes_them(shard, members, options):
+    (seq,) = shard(members, **options)
+    assert (seq.tag, seq.data["raw"], samples(seq).tolist()) == ("a", "hi", RAMP[:100].tolist())
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2", "w:xz"])
+@pytest.mark.parametrize("name", ["0.tar", "0.tar.gz"])
+def test_the_content_of_a_shard_tells_its_compression(tmp_path, mode, name):
+    path = write_tar(tmp_path / name, {"BZh9.wav": WAV}, mode)
+    assert samples(read("WebDataset", path)[0]).tolist() == RAMP[:100].tolist()
+    content = path.read_bytes()
+    path.write_bytes(content[:100] + bytes(50) + content[150:])
+    with pytest.raises(UserError, match=rf"{name}.*Restore the file"):
+        read("WebDataset", path)
+
+
 def test_further_arrays(shard):
     members = {"a.cls": b"3\n", "a.emb.npy": npy(np.ones(4)), "a.mel.npy": npy(np.ones((7, 2), np.float16))}
     arrays = {"data": "mel.npy", "speaker": "cls", "embedding": "emb.npy"}
@@ -69,6 +98,7 @@ def test_further_arrays(shard):
         ({"a.wav": WAV, "a.json": b'{"text": 7}'}, {"targets": BYTES}, r"'text' in a\.json is 7"),
         ({"a.wav": WAV, "a.json": b"{"}, {}, r"a\.json is not valid JSON"),
         ({"a.wav": WAV, "a.txt": b"f\xfcnf"}, {}, r"a\.txt, line 1: this is not UTF-8"),
+        ({"a.wav": WAV, "a.txt.gz": gzip.compress(b"hi")[:-3]}, {}, r"cannot unpack a\.txt\.gz"),
         ({"a.wav": WAV[:-20]}, {}, "cut short"),
         ({"a.wav": WAV, "a.pth": b""}, {"arrays": {"x": "pth"}}, "might be a pickle"),
         ({"a.wav": WAV, "a.npy": npy(np.array([{}]))}, {"arrays": {"x": "npy"}}, "cannot read the NumPy array"),

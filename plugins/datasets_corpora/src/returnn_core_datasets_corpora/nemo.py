@@ -22,7 +22,7 @@ from returnn_core_datasets_corpora.tars import TAR_ENDINGS, Tar
 
 _ROUNDING_SECONDS = 0.051  # Manifests round durations, to as little as one decimal.
 _FURTHER_LINE = re.compile(r"-sub\d+(?=\.[^./]*$|$)")
-_SHARD_NUMBER = re.compile(r"(\d+)\.(?:tar|tar\.gz|tgz)$")
+_SHARD_NUMBER = re.compile(r"(\d+)\.(?:tar(?:\.\w+)?|tgz)$")
 
 
 class _Line(msgspec.Struct, gc=False):

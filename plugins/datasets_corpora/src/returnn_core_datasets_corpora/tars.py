@@ -1,12 +1,15 @@
 """Random access to the members of a tar."""
 
+import bz2
 import gzip
+import io
+import lzma
 import os
 import tempfile
 import threading
 import zlib
 from collections.abc import Callable
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -15,17 +18,19 @@ from returnn_core.kit import FileStamp, PackedStrings, require_file
 from returnn_core_datasets_audio import Clip
 from returnn_core_datasets_corpora.tar_headers import list_members
 
-TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
+TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_UNPACKED_BYTES = 64 << 30
 MAX_MEMBER_BYTES = 2_000_000_000
 
 _BLOCK_BYTES = 1 << 20
+# By the first bytes, since webdataset's writer compresses on request whatever the name is.
+_UNPACKERS: dict[bytes, Callable[[str], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
 class Tar:
     """It is scanned once, when `names` is first called. Members go by their number in that list.
 
-    gzip has no random access, so a gzipped tar is unpacked into a temporary file, which has no name to leave behind.
+    A compressed tar has no random access, so it is unpacked into a temporary file, which has no name to leave behind.
     """
 
     def __init__(self, path: str, watch: Callable[[str], FileStamp]) -> None:
@@ -34,6 +39,7 @@ class Tar:
         self._stamp = watch(self._absolute_path)
         self._lock = threading.Lock()
         self._names: PackedStrings | None = None
+        self._unpacker: Callable[[str], Any] | None = None
         self._unpacked: IO[bytes] | None = None
 
     def names(self) -> PackedStrings:
@@ -43,14 +49,23 @@ class Tar:
             return self._names
 
     def read(self, number: int) -> bytes:
+        """A member whose name ends in .gz is unpacked."""
+        name = self.names()[number]
+        if name.endswith(".gz"):
+            return _gunzip(self._read_stored(number), name)
+        return self._read_stored(number)
+
+    def _read_stored(self, number: int) -> bytes:
         offset, size = self._places[number].tolist()
         if size > MAX_MEMBER_BYTES:
             name = self.names()[number]
             raise BadSequenceError(f"{name} is larger than the limit of {MAX_MEMBER_BYTES:,} bytes. Split it.")
         try:
-            if self._is_gzipped():
+            if self._unpacker:
                 with self._lock:
-                    return os.pread(self._unpack().fileno(), size, offset)  # Forked processes share the position.
+                    return os.pread(
+                        self._unpack(self._unpacker).fileno(), size, offset
+                    )  # Forked processes share the position.
             with open(self._absolute_path, "rb") as file:
                 file.seek(offset)
                 return file.read(size)
@@ -60,7 +75,7 @@ class Tar:
             self._stamp.check()
 
     def clip(self, number: int) -> Clip:
-        if self._is_gzipped():
+        if self.names()[number].endswith(".gz") or self._unpacker:
             return Clip(self.read(number))
         offset, size = self._places[number].tolist()
         return Clip(self._absolute_path, offset=offset, size=size)
@@ -71,13 +86,11 @@ class Tar:
                 self._unpacked.close()
             self._unpacked = None
 
-    def _is_gzipped(self) -> bool:
-        return self.path.endswith((".gz", ".tgz"))
-
     def _scan(self) -> PackedStrings:
         self._stamp.check()
-        if self._is_gzipped():
-            members = list(list_members(self._unpack().fileno(), self.path))
+        self._unpacker = _find_unpacker(self._absolute_path)
+        if self._unpacker:
+            members = list(list_members(self._unpack(self._unpacker).fileno(), self.path))
         else:
             with open(self._absolute_path, "rb") as file:
                 members = list(list_members(file.fileno(), self.path))
@@ -88,23 +101,48 @@ class Tar:
         except ValueError:
             raise UserError(f"{self.path} has a member whose name is not UTF-8. Rename that file.") from None
 
-    def _unpack(self) -> IO[bytes]:
+    def _unpack(self, unpacker: Callable[[str], Any]) -> IO[bytes]:
         if self._unpacked:
             return self._unpacked
         try:
             unpacked = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
-            with gzip.open(self._absolute_path) as file:
-                while block := file.read(_BLOCK_BYTES):
+            with unpacker(self._absolute_path) as file:
+                while block := self._next_block(file):
                     unpacked.write(block)
                     if unpacked.tell() > MAX_UNPACKED_BYTES:
-                        raise UserError(f"{self.path} holds over {MAX_UNPACKED_BYTES:,} bytes. Unpack it with gunzip.")
+                        raise UserError(f"{self.path} holds over {MAX_UNPACKED_BYTES:,} bytes. Unpack it first.")
             unpacked.flush()
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise UserError(f"Cannot read {self.path}: {error}. Restore the file or create it again.") from None
         except OSError as error:
             raise UserError(
                 f"Cannot unpack {self.path} into {tempfile.gettempdir()}: {error.strerror}. "
-                "Unpack the shards with gunzip, or open fewer at a time with DistributeFilesDataset."
+                "Unpack the shards first, or open fewer at a time with DistributeFilesDataset."
             ) from None
         self._unpacked = unpacked
         return unpacked
+
+    def _next_block(self, file: IO[bytes]) -> bytes:
+        try:
+            return file.read(_BLOCK_BYTES)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise UserError(f"Cannot read {self.path}: {error}. Restore the file or create it again.") from None
+
+
+def _find_unpacker(path: str) -> Callable[[str], Any] | None:
+    with open(path, "rb") as file:
+        head = file.read(512)
+    if head.startswith(b"ustar", 257):  # A plain tar starts with a member's name, which may be anything.
+        return None
+    return next((unpacker for magic, unpacker in _UNPACKERS.items() if head.startswith(magic)), None)
+
+
+def _gunzip(content: bytes, name: str) -> bytes:
+    unpacked = bytearray()
+    try:
+        with gzip.open(io.BytesIO(content)) as file:
+            while len(unpacked) <= MAX_MEMBER_BYTES and (block := file.read(_BLOCK_BYTES)):
+                unpacked += block
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadSequenceError(f"cannot unpack {name}: {error}. Restore the file or create it again.") from None
+    if len(unpacked) > MAX_MEMBER_BYTES:
+        raise BadSequenceError(f"{name} holds more than the limit of {MAX_MEMBER_BYTES:,} bytes. Split it.")
+    return bytes(unpacked)

@@ -15,7 +15,8 @@ from returnn_core_datasets_corpora.arrays import check_array_options, fit_stream
 from returnn_core_datasets_corpora.parts import Part, PartedSource, measure, pack
 from returnn_core_datasets_corpora.tars import Tar
 
-_TEXT_FIELDS = ("txt", "text", "json")
+_JSON_FIELDS = ("json", "jsn")
+_TEXT_FIELDS = ("txt", "text", *_JSON_FIELDS, "transcript")
 _TEXT_KEYS = ("text", "sentence", "transcription", "transcript")
 
 Sample = dict[str, int]  # From the name of each member to its number in the tar.
@@ -41,7 +42,7 @@ class WebDataset(PartedSource):
         arrays, dims = check_array_options(arrays, dims, self.streams)
         if text_key is not None:
             text_field = text_field or "json"
-            if not text_field.endswith("json"):
+            if not _plain(text_field).endswith(_JSON_FIELDS):
                 raise UserError(f"text_key is for a JSON field, but text_field is {text_field!r}. Remove one of them.")
         needs_text = targets is not None or text_field is not None
         fields = _Fields(audio_field, text_field, text_key, arrays, self.reads_audio, needs_text)
@@ -68,7 +69,7 @@ class _Fields:
     def audio_names(self, sample: Sample) -> list[str]:
         if self.audio is not None:
             return _with_field(sample, self.audio)
-        return [name for name in sample if name.lower().endswith(AUDIO_ENDINGS)]
+        return [name for name in sample if _plain(name).endswith(AUDIO_ENDINGS)]
 
 
 class _Shard(Part):
@@ -102,12 +103,12 @@ class _Shard(Part):
         return measure(self, lambda index: self._clip(self._sample(index)).seconds())
 
     def array(self, index: int, field: str) -> Array:
-        if not field.endswith(("npy", "cls")):
+        if not _plain(field).endswith(("npy", "cls")):
             raise UserError(f"the field {field!r} is not read, as it might be a pickle. Store it as .npy or .cls.")
         sample = self._sample(index)
         name = _only(_with_field(sample, field), sample, f"field {field!r}", "arrays")
         content = self._tar.read(sample[name])
-        if name.endswith("npy"):
+        if _plain(name).endswith("npy"):
             return parse_npy(content)
         try:
             return np.array(int(content), np.int64)
@@ -134,7 +135,7 @@ class _Shard(Part):
             text = decode_text(content, name)
         except UserError as error:
             raise BadSequenceError(str(error)) from None
-        if name.endswith(".json"):
+        if _plain(name).rpartition(".")[2] in _JSON_FIELDS:
             return _text_in_json(text, name, fields)
         return text.rstrip("\n")
 
@@ -172,9 +173,8 @@ def _is_metadata(name: str) -> bool:
 def _split(key: str, sample: Sample, fields: _Fields) -> Iterator[tuple[str, Sample]]:
     """Keys with dots, as "rec_0.5" and "rec_0.7", have ended up in one sample if each has audio and other members."""
     audio_names = fields.audio_names(sample)
-    stems: dict[str, Sample] = {
-        name.removesuffix("." + (fields.audio or name.rpartition(".")[2])): {} for name in audio_names
-    }
+    dots = 1 + _plain(fields.audio or "").count(".")
+    stems: dict[str, Sample] = {name.removesuffix(".gz").rsplit(".", dots)[0]: {} for name in audio_names}
     if len(stems) > 1:
         for name, number in sample.items():
             stem = name
@@ -187,10 +187,16 @@ def _split(key: str, sample: Sample, fields: _Fields) -> Iterator[tuple[str, Sam
         yield key, sample
 
 
+def _plain(name: str) -> str:
+    """The library ignores the case of a field, and takes a last .gz for the way it is stored."""
+    return name.removesuffix(".gz").lower()
+
+
 def _with_field(sample: Sample, field: str) -> list[str]:
     """The member with just this field, or else those whose field ends so."""
-    names = [name for name in sample if name.endswith("." + field)]
-    exact = [name for name in names if name.rpartition("/")[2].partition(".")[2] == field]
+    field = _plain(field)
+    names = [name for name in sample if _plain(name).endswith("." + field)]
+    exact = [name for name in names if _plain(name).rpartition("/")[2].partition(".")[2] == field]
     return exact or names
 
 
@@ -211,8 +217,10 @@ def _text_in_json(content: str, name: str, fields: _Fields) -> str:
         raise BadSequenceError(f"{name} is not valid JSON: {error}. Correct it.") from None
     if not isinstance(entry, dict):
         entry = {"text": entry}
-    choices = [fields.text_key] if fields.text_key else _TEXT_KEYS
-    key = next((key for key in choices if key in entry), choices[0])
+    key = fields.text_key or next((key for key in _TEXT_KEYS if key in entry), _TEXT_KEYS[0])
+    while key not in entry and isinstance(entry.get(key.partition(".")[0]), dict):  # As in "meta.text".
+        outer, _, key = key.partition(".")
+        entry = entry[outer]
     if isinstance(entry.get(key), str):
         return str(entry[key])
     if not fields.needs_text:

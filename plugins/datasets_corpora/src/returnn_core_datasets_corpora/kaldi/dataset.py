@@ -57,6 +57,8 @@ class KaldiDirDataset(PartedSource):
         """The table that says where the data lies. Without data, `text` lists the utterances."""
         if not os.path.isdir(name):
             require_file(name)
+            if self.reads_audio and name.removesuffix(".gz").endswith(".ark"):
+                raise UserError(f"{name} is an ark. For audio, name its scp file; for features, set audio=None.")
             if not self.reads_audio and not stored_features:
                 raise UserError(f"{name} is a table of data, but none is read. Name its folder instead.")
             return name

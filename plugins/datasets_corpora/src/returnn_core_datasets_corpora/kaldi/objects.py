@@ -24,7 +24,7 @@ def read_array(file: BinaryIO) -> Array:
         return _read_text(file)
     if file.read(1) == b"\4":
         file.seek(start + 2)
-        return _read_ints(file, _read_count(file))
+        return _read_alignment(file)
     file.seek(start + 2)
     kind = file.read(4).partition(b" ")[0]
     file.seek(start + 3 + len(kind))
@@ -67,6 +67,19 @@ def _read_ints(file: BinaryIO, count: int) -> Array:
         raise BadSequenceError(f"byte {start:,} starts no 32-bit numbers. {_REMEDY}")
     values: Array = ints["value"]
     return values
+
+
+def _read_alignment(file: BinaryIO) -> Array:
+    """Posteriors and nested lists start just so, but go on with a number where a key should follow."""
+    start = file.tell()
+    labels = _read_ints(file, _read_count(file))
+    end = file.tell()
+    if file.read(1) in (b"\4", b"\x08"):
+        raise BadSequenceError(
+            f"byte {start:,} starts posteriors or a list of lists, which are not read. Store a matrix or an alignment."
+        )
+    file.seek(end)
+    return labels
 
 
 def _read_count(file: BinaryIO) -> int:

@@ -120,15 +120,11 @@ class CutLoader:
         return _fit_length(mixed, to_samples(cut.seconds(), rate), rate), rate
 
     def _reference_power(self, cut: Cut, audible: list[Track], sounds: list[Array]) -> float:
-        """That of the track which the others' signal-to-noise ratios refer to. It may be muted."""
-        candidates = [track for track in cut.tracks if track.is_snr_reference]
-        candidates += [track for track in cut.tracks if track.snr is None and track.cut.type != "PaddingCut"]
-        if not candidates:
-            raise BadSequenceError("all its tracks have an snr, so none is the reference. Set is_snr_reference.")
+        reference = cut.reference_track()
         for track, sound in zip(audible, sounds, strict=True):
-            if track is candidates[0]:
+            if track is reference:
                 return _power(sound)
-        return _power(self.samples(candidates[0].cut)[0])
+        return _power(self.samples(reference.cut)[0])
 
 
 def _pick_sources(recording: Recording, channel: int | list[int] | None) -> list[tuple[AudioSource, list[int]]]:

@@ -85,11 +85,9 @@ class Cuts(Manifest):
             raise UserError(f"{self._lines[index][1]}, cut {cut.id!r}: {error}") from None
 
     def _note_features(self, cut: Cut, storage: Storage) -> None:
-        features = stored_features(cut)
-        if features is None:
-            return
-        self.feature_dim = self.feature_dim or features.num_features
-        storage.expect(features)
+        for features in stored_features(cut):
+            self.feature_dim = self.feature_dim or features.num_features
+            storage.expect(features)
 
     def _find(self, index: int, cut: Cut) -> tuple[Tar, int]:
         if self.tar is None:

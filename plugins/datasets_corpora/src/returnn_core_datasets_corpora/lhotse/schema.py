@@ -6,9 +6,12 @@ from typing import Annotated, Any
 
 import msgspec
 
+from returnn_core import BadSequenceError
 from returnn_core_datasets_corpora.json_lines import Seconds
 
 Rate = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
+FeatureDim = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
+FrameShift = Annotated[float, msgspec.Meta(gt=0, le=1000)]
 
 ABSENT = -1.0  # In place of seconds that only some types of cut have.
 
@@ -48,17 +51,17 @@ class CutSupervision(msgspec.Struct, gc=False):
 
 
 class Features(msgspec.Struct, gc=False):
-    num_features: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
-    frame_shift: Annotated[float, msgspec.Meta(gt=0, le=1000)]
+    num_features: FeatureDim
+    frame_shift: FrameShift
     sampling_rate: Rate
     start: Seconds
     storage_type: str
     storage_path: str
     storage_key: str
+    type: str = ""
 
     def frames_in(self, seconds: float) -> int:
-        hop = max(1, round(self.frame_shift * self.sampling_rate))
-        return (round(seconds * self.sampling_rate) + hop // 2) // hop
+        return to_frames(seconds, self.frame_shift, self.sampling_rate)
 
 
 class Cut(msgspec.Struct, gc=False):
@@ -76,9 +79,19 @@ class Cut(msgspec.Struct, gc=False):
     transforms: list[Transform] | None = None
     sampling_rate: Rate | None = None  # This and the next are those of a PaddingCut.
     feat_value: float = 0.0
+    num_features: FeatureDim | None = None
+    frame_shift: FrameShift | None = None
 
     def audible_tracks(self) -> list["Track"]:
         return [track for track in self.tracks if not track.mute] or list(self.tracks)
+
+    def reference_track(self) -> "Track":
+        """The one that the others' signal-to-noise ratios refer to. It may be muted."""
+        candidates = [track for track in self.tracks if track.is_snr_reference]
+        candidates += [track for track in self.tracks if track.snr is None and track.cut.type != "PaddingCut"]
+        if not candidates:
+            raise BadSequenceError("all its tracks have an snr, so none is the reference. Set is_snr_reference.")
+        return candidates[0]
 
     def seconds(self) -> float:
         if not self.tracks:
@@ -113,3 +126,8 @@ class Track(msgspec.Struct, gc=False):
 def to_samples(seconds: float, rate: int) -> int:
     """Rounded half up. The first rounding takes away the error of binary fractions, which would decide a tie."""
     return math.floor(round(seconds * rate, 8) + 0.5)
+
+
+def to_frames(seconds: float, frame_shift: float, rate: int) -> int:
+    hop = max(1, round(frame_shift * rate))
+    return (round(seconds * rate) + hop // 2) // hop
