@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -209,7 +210,7 @@ def test_shards_below_distribute_files(shards):
         ({"words": ["a", "b"]}, {"targets": BYTES}, "has no column 'text'.*text_column.*'words'"),
         ({"sentence": ["a", "b"], "transcript": ["a", "b"]}, {}, "has the texts 'sentence', 'transcript'"),
         ({"text": [1, 2]}, {}, "'text' has int64.*text_column"),
-        ({"id": ["a", None]}, {}, "row 1: the tag is None"),
+        ({"id": ["a", None]}, {"tag_column": "id"}, "row 1: the tag is None"),
         ({"duration": ["1", "2"]}, {"duration_column": "duration"}, "'duration' has string.*duration_column"),
         ({"n": [1, 2]}, {"audio_column": "n"}, "'n' has the type int64"),
         ({}, {"audio_column": "audios"}, "has no column 'audios'. Did you mean 'audio'"),
@@ -266,3 +267,28 @@ def test_page_checksums_are_verified(tmp_path):
 def test_a_folder_may_hold_several_splits_and_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"is a folder.*train-\*\.parquet"):
         read_all(spec(tmp_path))
+
+
+WAVS = [wav(samples_of(number)) for number in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"audio": [{"bytes": content} for content in WAVS], "txt": ["a", "b"]}, {}),
+        ({"audio": [{"rate": 1, "path": "x", "bytes": content} for content in WAVS], "text": ["a", "b"]}, {}),
+        ({"audio": pa.array(WAVS, pa.binary_view()), "text": ["a", "b"], "id": ["x", None]}, {}),
+        ({"audio": WAVS, "json": [{"n": 1, "text": "a"}, {"n": 2, "text": "b"}], "id": [0.5, 1.5]}, {}),
+        (
+            {"in": [{"sound": {"bytes": c, "path": None}, "en": {"t": t}} for c, t in zip(WAVS, "ab", strict=True)]},
+            {"text_column": "in.en.t"},
+        ),
+    ],
+    ids=["only bytes", "further fields", "views", "from a WebDataset", "nested"],
+)
+def test_columns_as_other_programs_write_them(tmp_path, columns, options):
+    pq.write_table(pa.table(columns), tmp_path / "a.pq", compression="none")
+    seqs = read_all(spec(tmp_path / "a.pq", **options))
+    assert [(seq.tag, seq.data["raw"]) for seq in seqs] == [("a.pq/0", "a"), ("a.pq/1", "b")]
+    for number, seq in enumerate(seqs):
+        np.testing.assert_allclose(seq.data["data"], samples_of(number), atol=1e-4)

@@ -65,17 +65,18 @@ def is_text(arrow_type: pa.DataType) -> bool:
 
 
 def is_binary(arrow_type: pa.DataType) -> bool:
-    return arrow_type in (pa.binary(), pa.large_binary())
+    return arrow_type in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def is_audio_struct(arrow_type: pa.DataType) -> bool:
     if not pa.types.is_struct(arrow_type):
         return False
     types = {field.name: field.type for field in arrow_type}
-    if len(arrow_type) != 2 or types.keys() != {"bytes", "path"}:
+    if "bytes" not in types or len(types) != len(arrow_type):
         return False
     holds_bytes = is_binary(types["bytes"]) or pa.types.is_null(types["bytes"])
-    return holds_bytes and (is_text(types["path"]) or pa.types.is_null(types["path"]))
+    path = types.get("path", pa.null())
+    return holds_bytes and (is_text(path) or pa.types.is_null(path))
 
 
 def can_hold_audio(arrow_type: pa.DataType) -> bool:
@@ -86,7 +87,7 @@ def recording_of(value: pa.Scalar) -> Recording:
     """If a value has bytes, its path is only a name."""
     stored = value.as_py()
     if isinstance(stored, dict):
-        stored = stored["path"] if stored["bytes"] is None else stored["bytes"]
+        stored = stored.get("path") if stored["bytes"] is None else stored["bytes"]
     if isinstance(stored, bytes) or (isinstance(stored, str) and "\0" not in stored):  # No path has a NUL.
         return stored
     return None
@@ -100,6 +101,8 @@ def plain(array: pa.Array) -> pa.Array:
         return array.dictionary_decode()
     if array.type == pa.string_view():
         return array.cast(pa.large_string())
+    if array.type == pa.binary_view():
+        return array.cast(pa.large_binary())
     return array
 
 

@@ -92,12 +92,14 @@ class ParquetDataset(RecordingSource):
         if column is not None:
             return PackedStrings.of(self._tags_in(column))
         if "id" in self._files[0].types:
-            ids = list(self._tags_in("id"))
-            if len(set(ids)) == len(ids):
-                return PackedStrings.of(ids)
+            with suppress(columns.NoTagsError):
+                ids = list(self._tags_in("id"))
+                if len(set(ids)) == len(ids):
+                    return PackedStrings.of(ids)
             # In some corpora it numbers the sentences, which several people have read.
             log.warning(
-                "%s: the column 'id' has repeated values, so tags are FILE/ROW. To choose a column, set tag_column.",
+                "%s: the column 'id' has repeated values, nulls or fractions, so tags are FILE/ROW. "
+                "To choose a column, set tag_column.",
                 self._files[0].name,
             )
         if self._texts is None:

@@ -12,6 +12,11 @@ from returnn_core_datasets_huggingface.features import Content, can_hold_audio, 
 from returnn_core_datasets_huggingface.parquet_files import ParquetFile
 
 _OTHER_TEXT_COLUMNS = ("sentence", "transcription", "transcript", "normalized_text", "raw_text")
+_WEBDATASET_TEXT_COLUMNS = ("txt", "json.text")  # What the hub makes of such shards.
+
+
+class NoTagsError(UserError):
+    """A column that is sound, but whose values cannot be tags."""
 
 
 def find_audio_column(file: ParquetFile) -> str:
@@ -31,6 +36,7 @@ def find_text_column(file: ParquetFile, is_needed: bool) -> str | None:
     if "text" in file.types:
         return "text"
     found = [name for name in _OTHER_TEXT_COLUMNS if name in file.types]
+    found = found or [name for name in _WEBDATASET_TEXT_COLUMNS if name in file.types]
     if len(found) > 1:
         raise UserError(f"{file.name} has the texts {examples(found, 5)}. Name one in text_column.")
     if is_needed and not found:
@@ -73,11 +79,11 @@ def read_texts(file: ParquetFile, column: str) -> Iterator[pa.Array]:
 def read_tags(file: ParquetFile, column: str) -> list[str]:
     content = _content(file, column)
     if content.axes or not (content.dtype == "string" or "int" in content.dtype):
-        raise UserError(f"{file.name}: the column {column!r} has {content}. Name a column of texts in tag_column.")
+        raise NoTagsError(f"{file.name}: the column {column!r} has {content}. Name a column of texts in tag_column.")
     tags = [tag for piece in file.column(column) for tag in piece.to_pylist()]
     for row, tag in enumerate(tags):
         if tag is None or "\0" in str(tag):
-            raise UserError(f"{file.name}, row {row}: the tag is {tag!r:.80}. Name another column in tag_column.")
+            raise NoTagsError(f"{file.name}, row {row}: the tag is {tag!r:.80}. Name another column in tag_column.")
     return [str(tag) for tag in tags]
 
 

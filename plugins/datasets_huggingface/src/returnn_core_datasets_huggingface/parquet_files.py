@@ -1,15 +1,18 @@
 """One parquet file: its footer, and the values of its columns."""
 
+import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from returnn_core import UserError
 from returnn_core.kit import FileStamp, require_file, suggest
 from returnn_core_datasets_huggingface.damage import REMEDY, reading
-from returnn_core_datasets_huggingface.features import plain, stored_features
+from returnn_core_datasets_huggingface.decoded_audio import is_decoded_audio
+from returnn_core_datasets_huggingface.features import Feature, can_hold_audio, plain, stored_features
 
 # pyarrow reserves room for all the rows asked for, however many a damaged footer claims.
 _ROWS_AT_ONCE = 1 << 14
@@ -26,10 +29,10 @@ class ParquetFile:
         self.stamp = FileStamp(self.name)
         with reading(f"{self.name}, footer", self.stamp), pq.ParquetFile(self.name) as file:
             self._footer = file.metadata
-            self.types: dict[str, pa.DataType] = dict(
-                zip(file.schema_arrow.names, file.schema_arrow.types, strict=True)
-            )
-            self.features = stored_features(file.schema_arrow, self.name)
+            self.types: dict[str, pa.DataType] = {}
+            self.features: dict[str, Feature] = {}
+            self._ways: dict[str, list[str]] = {}
+            self._add_columns(file.schema_arrow, stored_features(file.schema_arrow, self.name), [])
             self._leaves = [column.path for column in file.schema]
             self.group_sizes = [self._footer.row_group(group).num_rows for group in range(file.num_row_groups)]
         if sum(self.group_sizes) != self._footer.num_rows or min(self.group_sizes, default=0) < 0:
@@ -69,6 +72,24 @@ class ParquetFile:
             start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
             return start, chunk.total_compressed_size
 
+    def _add_columns(self, fields: Iterable[pa.Field], features: Feature, way: list[str]) -> None:
+        """The fields of a struct are columns too, with names such as "json.text"."""
+        for field in fields:
+            name = ".".join([*way, field.name])
+            if way and name in self.types:
+                continue
+            self.types[name] = field.type
+            self.features[name] = features.get(field.name) if isinstance(features, Mapping) else None
+            self._ways[name] = [*way, field.name]
+            if pa.types.is_struct(field.type) and not can_hold_audio(field.type) and not is_decoded_audio(field.type):
+                self._add_columns(field.type, self.features[name], self._ways[name])
+
+    def _values(self, batch: pa.RecordBatch, column: str) -> pa.Array:
+        if column not in self._ways:  # A leaf that is read only to count the rows.
+            return batch.column(0)
+        outer, *inner = self._ways[column]
+        return functools.reduce(pc.struct_field, inner, batch.column(outer))
+
     def _pieces(self, column: str, groups: Sequence[int], size: int) -> Iterator[pa.Array]:
         self.stamp.check()
         with (
@@ -82,6 +103,6 @@ class ParquetFile:
                     for batch in file.iter_batches(size, [group], [column], use_threads=False):
                         batch.validate(full=True)
                         count += len(batch)
-                        yield batch.column(0)
+                        yield self._values(batch, column)
                 if count != self.group_sizes[group]:
                     raise UserError(f"{place}: it has {count:,} of {self.group_sizes[group]:,} rows. {REMEDY}")

@@ -93,10 +93,13 @@ class TableSource:
         self._copies.close()
 
     def _fill(self, seqs: list[Seq], positions: list[Position], name: str, key: Key, epoch: EpochContext) -> None:
+        self._table.check_unchanged(positions)
         random_states: Sequence[np.random.RandomState | None] = [None] * len(seqs)
         if key.encoder is not None and key.encoder.is_random:
             random_states = epoch.random_states([seq.tag for seq in seqs], name)
         for seq, position, random_state in zip(seqs, positions, random_states, strict=True):
+            if key.column.content.audio is not None:  # Decoding the last row has left time for the file to shrink.
+                self._table.check_unchanged([position])
             value = key.column[position]
             try:
                 seq.data[name] = key.array(value, random_state)
@@ -187,7 +190,9 @@ def _audio_bytes(values: pa.Array) -> pa.Array:
     if not pa.types.is_struct(values.type):
         return pa.array([_file_size(path) for path in values.to_pylist()], pa.int64())
     stored = pc.binary_length(values.field("bytes").cast(pa.large_binary())).to_pylist()
-    paths = values.field("path").to_pylist()
+    paths = [None] * len(values)
+    if values.type.get_field_index("path") >= 0:
+        paths = values.field("path").to_pylist()
     return pa.array([size or _file_size(path) for size, path in zip(stored, paths, strict=True)], pa.int64())
 
 
