@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from engine_torch.commanding import report
 from engine_torch.helpers import names, run, scores
 
 # The dev set's accuracy is best in epoch 3, and its other score in the last.
@@ -36,6 +37,13 @@ def test_the_best_checkpoint_outlives_pruning_has_a_name_and_is_what_other_tasks
     assert run(LOADED, "task, load = 'eval', 'moved/epoch.best'") == [3]
 
 
+def test_the_scores_command_knows_that_higher_is_better():
+    run(ACCURACY, "num_epochs = 5")
+    best = report("scores", "learning_rates")["runs"][0]["best"]
+    assert best["dev_loss_accuracy"] == {"epoch": 3, "value": pytest.approx(0.7)}
+    assert best["dev_loss_ce"]["epoch"] == 5
+
+
 @pytest.mark.parametrize("interval", [1, 4])
 def test_early_stopping_ends_with_a_checkpoint_and_stays_ended(capsys, interval):
     keys = f"early_stopping, save_interval = {{'patience': 2}}, {interval}"
@@ -58,6 +66,7 @@ def test_early_stopping_ends_with_a_checkpoint_and_stays_ended(capsys, interval)
     [
         ("best_score = {'key': 'dev_loss_c'}", "Did you mean 'dev_loss_ce'?"),
         ("best_score = {'key': 'dev_loss_ce', 'mode': 'high'}", "Use 'min' or 'max'"),
+        ("early_stopping = 3", 'Use a dict such as {"patience": 5}'),
         ("best_score = {'mode': 'max'}", "needs the option 'key'"),
         ("early_stopping = {'patience': 2}", "needs the score to watch"),
         ("best_score, early_stopping = {'key': 'dev_loss_ce'}, {'patience': 0}", "patience of early_stopping is 0"),

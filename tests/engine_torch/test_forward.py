@@ -39,6 +39,18 @@ def test_outputs_come_longest_first_without_batch_axis_and_padding():
     assert run(FORWARD, "sort_dataset, forward_data = False, {'class': Frames}")[0][0] == "seq-0"
 
 
+@pytest.mark.parametrize(
+    "naming",
+    [
+        "forward_data, test = 'test', {'class': Frames, 'size': 3}",
+        "forward_data, eval_datasets = 'test', {'test': {'class': Frames, 'size': 3}}",
+        "dev, eval_datasets = None, {'dev': {'class': Frames, 'size': 3}}",
+    ],
+)
+def test_forward_data_names_any_dataset_of_the_config(naming):
+    assert sorted(seen[0] for seen in run(FORWARD, naming)) == ["seq-0", "seq-1", "seq-2"]
+
+
 def test_a_raw_output_keeps_its_padding_and_bfloat16_becomes_float32():
     step = """
     def forward_step(*, extern_data, **_):
@@ -99,6 +111,7 @@ def test_lengths_do_not_survive_into_the_next_batch(error_of):
         ("forward_step = lambda **_: get_run_ctx().mark_as_output(torch.ones(()), 'x')", "Give it a batch axis"),
         ("max_seq_length = 3", "allow_skipping_seqs_in_forward"),
         ("del forward_data", "Set forward_data"),
+        ("forward_data = 'deb'", "Did you mean 'dev'?"),
     ],
 )
 def test_mistakes(error_of, change, message):

@@ -5,7 +5,6 @@ import numbers
 import attrs
 
 from returnn_core import Config, UserError
-from returnn_core.kit import check_options
 from returnn_core_training.job import Section, key, readers
 
 
@@ -23,9 +22,7 @@ def _average_options(config: Config, name: str) -> AverageOptions | None:
         return None
     if config.typed_value(name) is True:
         return AverageOptions()
-    options = readers.mapping(config, name)
-    check_options(AverageOptions, options, name)
-    return AverageOptions(**options)
+    return readers.options(config, name, AverageOptions, '{"decay": 0.999}')
 
 
 @attrs.frozen(kw_only=True)

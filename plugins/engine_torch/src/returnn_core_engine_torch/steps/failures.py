@@ -11,13 +11,14 @@ import torch
 
 from returnn_core import Tensor, UserError
 from returnn_core.kit import Batch, examples
+from returnn_core_training.output import counted
 from returnn_core_training.process import users_frames
 
 _MOST_SEQS_SHOWN = 50
 
 
 def describe_batch(batch: Batch) -> str:
-    lines = [f"The batch has {len(batch.tags)} sequences: {examples(batch.tags, _MOST_SEQS_SHOWN)}"]
+    lines = [f"The batch has {counted(len(batch.tags), 'sequence')}: {examples(batch.tags, _MOST_SEQS_SHOWN)}"]
     for key, array in batch.data.items():
         line = f"  {key}: shape {array.shape}, {array.dtype}"
         if key in batch.lengths:

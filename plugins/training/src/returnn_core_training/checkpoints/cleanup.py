@@ -67,7 +67,8 @@ def _milestones(newest: int) -> set[int]:
 def remove_checkpoints(checkpoints: Sequence[Checkpoint]) -> None:
     if checkpoints:
         freed = sum(checkpoint.remove() for checkpoint in checkpoints)
-        log.info("Removed the checkpoints of the epochs %s (%.1f MB).", list_epochs(checkpoints), freed / 1e6)
+        removed = "checkpoint of epoch" if len(checkpoints) == 1 else "checkpoints of the epochs"
+        log.info("Removed the %s %s (%.1f MB).", removed, list_epochs(checkpoints), freed / 1e6)
 
 
 def list_epochs(checkpoints: Sequence[Checkpoint]) -> str:

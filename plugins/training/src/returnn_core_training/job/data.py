@@ -1,5 +1,6 @@
 """The keys that name datasets, and say what a step gets of them."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,8 +40,11 @@ def _further_datasets(config: Config, name: str) -> tuple[NamedDataset, ...]:
 
 def _dataset_or_name(config: Config, name: str) -> NamedDataset | str:
     spec = config.typed_value(name) or "eval"
-    if isinstance(spec, str) and spec in _MAIN_SETS:
+    if isinstance(spec, str) and spec in _MAIN_SETS and config.typed_value(spec):
         return spec
+    # Other text describes a dataset: by a class, an expression or a file.
+    if isinstance(spec, str) and spec.isidentifier() and not spec.endswith("Dataset") and not os.path.exists(spec):
+        spec, _ = named_dataset(config, spec, f"Set {name} to a dataset, its name or a file.")
     return NamedDataset(name, spec, {})
 
 
@@ -61,7 +65,12 @@ class DataKeys(Section):
         _further_datasets, (), "A dict of further evaluation sets by name", tasks=["train", "eval"]
     )
     batching: str | None = key(readers.text, None, "The default `seq_ordering` of a `train` dict")
-    forward_data: NamedDataset | str = key(_dataset_or_name, "eval", 'A dataset, or `"train"`, `"dev"` or `"eval"`')
+    forward_data: NamedDataset | str = key(
+        _dataset_or_name,
+        "eval",
+        'A dataset, or its name in the config or in `eval_datasets`, such as `"dev"`',
+        tasks=["forward"],
+    )
     extern_data: TensorDict | Callable[..., Any] | None = key(
         _extern_data, None, "[What a step gets](engine.md#extern_data)", default_doc="required"
     )

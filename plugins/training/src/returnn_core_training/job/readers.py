@@ -3,10 +3,10 @@
 import numbers
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from returnn_core import Config, TensorDict, UserError
-from returnn_core.kit import check_callback, error_context, suggest, whole_number
+from returnn_core.kit import check_callback, check_options, error_context, suggest, whole_number
 from returnn_core_training.job.section import Reader
 
 __all__ = [
@@ -19,11 +19,14 @@ __all__ = [
     "count",
     "mapping",
     "number",
+    "options",
     "output_path",
     "switch",
     "templates",
     "text",
 ]
+
+T = TypeVar("T")
 
 
 def anything(config: Config, name: str) -> Any:
@@ -87,6 +90,15 @@ def _refuse_list(config: Config, name: str) -> None:
 def mapping(config: Config, name: str) -> dict[Any, Any]:
     """A copy of a dict."""
     return as_dict(config.typed_value(name), name)
+
+
+def options(config: Config, name: str, kind: type[T], example: str) -> T:
+    """A dict as the keyword arguments of `kind`. `example` shows such a dict, for the error."""
+    given = config.typed_value(name)
+    if not isinstance(given, Mapping):
+        raise UserError(f"{name} is {given!r:.80}. Use a dict such as {example}.")
+    check_options(kind, given, name)
+    return kind(**given)
 
 
 def callback(*keywords: str) -> Reader:

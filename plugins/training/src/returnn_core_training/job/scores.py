@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import attrs
 
 from returnn_core import Config, UserError
-from returnn_core.kit import check_options, whole_number
+from returnn_core.kit import whole_number
 from returnn_core_training.job import readers
 from returnn_core_training.job.section import Parser, Section, key
 
@@ -37,17 +37,13 @@ class EarlyStopping:
 def _best_score(config: Config, name: str) -> BestScore | None:
     if isinstance(config.typed_value(name), int | float):  # A config's own variable of this name, and no option.
         return None
-    options = readers.mapping(config, name)
-    check_options(BestScore, options, name)
-    return BestScore(**options)
+    return readers.options(config, name, BestScore, '{"key": "dev_loss_ctc", "mode": "min"}')
 
 
 def _early_stopping(config: Config, name: str) -> EarlyStopping | None:
     if config.typed_value(name) is False:
         return None
-    options = readers.mapping(config, name)
-    check_options(EarlyStopping, options, name)
-    return EarlyStopping(**options)
+    return readers.options(config, name, EarlyStopping, '{"patience": 5}')
 
 
 @attrs.frozen(kw_only=True)

@@ -11,6 +11,7 @@ from returnn_core.kit import atomic_file, examples, log
 from returnn_core_training.damage import set_aside
 from returnn_core_training.job import ScoreKeys
 from returnn_core_training.scores.score_file import (
+    HIGHER_IS_BETTER,
     MAX_SCORE_FILE_BYTES,
     META,
     EpochData,
@@ -94,6 +95,9 @@ class History:
         error = self.epochs.setdefault(epoch, EpochData(None)).error
         error.update({self._keys.prefix(dataset_name) + name: value for name, value in scores.items()})
         error.update({META + name: value for name, value in (meta or {}).items()})
+        best_score = self._keys.best_score
+        if best_score is not None and best_score.mode == "max":
+            error[HIGHER_IS_BETTER] = best_score.key
         if dataset_name != "train" or not self._awaits_checkpoint(epoch):
             self.write()
 

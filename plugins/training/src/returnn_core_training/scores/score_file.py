@@ -11,6 +11,7 @@ from returnn_core import UserError
 from returnn_core.kit import read_text
 
 META = ":meta:"
+HIGHER_IS_BETTER = META + "higher_is_better"  # Names the `best_score`, for readers that have no config.
 MAX_SCORE_FILE_BYTES = 32 << 20  # About 60,000 epochs. Parsing takes many times the file's size in memory.
 _NUMBER_TYPES = {"float", "float16", "float32", "float64", "int", "int32", "int64"}
 _STRING_TYPES = {"str_", "TorchVersion"}

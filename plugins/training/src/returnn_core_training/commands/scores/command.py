@@ -55,7 +55,7 @@ def main(arguments: list[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser(
         "scores",
-        "Show the rates and scores of trainings. A * marks the lowest value of each score.",
+        "Show the rates and scores of trainings. A * marks the best value of each score.",
         "baseline/ larger/learning_rates --key 'dev_*' --plot scores.png",
     )
     add = parser.add_argument

@@ -1,7 +1,6 @@
 """Finding the scores of a run, and its best epochs."""
 
 import fnmatch
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,9 @@ import attrs
 from returnn_core import UserError
 from returnn_core.kit import examples, suggest
 from returnn_core_training.checkpoints import MANIFEST, Manifest
-from returnn_core_training.scores.score_file import META, EpochData, Epochs, parse_epochs, read_epochs
+from returnn_core_training.job import BestScore
+from returnn_core_training.scores import best_epochs
+from returnn_core_training.scores.score_file import HIGHER_IS_BETTER, META, EpochData, Epochs, parse_epochs, read_epochs
 
 _FOLDERS = (".", "output", "work")  # The latter two are those of a Sisyphus job.
 _HEAD_BYTES = 200
@@ -33,9 +34,14 @@ class ScoredRun:
         return {epoch: data.error[key] for epoch, data in self.scored.items() if key in data.error}
 
     def best(self) -> dict[str, int]:
-        """For each score that was ever finite, the first epoch with its lowest value."""
-        finite = {key: [(v, e) for e, v in self.values(key).items() if math.isfinite(v)] for key in self.keys}
-        return {key: min(pairs)[1] for key, pairs in finite.items() if pairs}
+        """For each score that was ever finite, the first epoch with its lowest value, or its highest if so noted."""
+        rising = {data.error.get(HIGHER_IS_BETTER) for data in self.epochs.values()}
+        best = {}
+        for key in self.keys:
+            ranking = best_epochs(self.epochs, BestScore(key, "max" if key in rising else "min"))
+            if ranking:
+                best[key] = ranking[0]
+        return best
 
 
 def effective_rate(data: EpochData) -> float | None:
