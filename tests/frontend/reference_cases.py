@@ -1,4 +1,4 @@
-"""Expressions that run both here and in RETURNN, and a form of their results that is free of axis order.
+"""Expressions that run both here and in RETURNN, and a plain form of their results.
 
 `reference_cases.txt` has one expression per line; `reference_results.json.gz` has what RETURNN gave. To record anew,
 run this file with the Python of an environment that has RETURNN, and with TORCHDYNAMO_DISABLE=1.
@@ -7,6 +7,7 @@ run this file with the Python of an environment that has RETURNN, and with TORCH
 import copy
 import gzip
 import importlib
+import itertools
 import json
 import multiprocessing
 from pathlib import Path
@@ -31,6 +32,7 @@ class Cases:
             self.names.update(vars(importlib.import_module(f"{frontend}.{module}")))
         self.names.update(rf=rf, C=self.constant, R=self.random, run=self.run, grad=self.grad, amp=self.amp)
         self.names.update(weights=self.weights, unmasked=self.unmasked, stepwise=self.stepwise, bridge=self.bridge)
+        self.names.update(orders=self.orders, fails=self.fails)
 
     def constant(self, values, *dims, device=None, **options):
         raw = torch.tensor(values, device=device or self.device)
@@ -75,6 +77,21 @@ class Cases:
         """With the padding, on which older behaviour versions let later layers depend."""
         return self.plain(tensor, mask=False)
 
+    def orders(self, function, *tensors):
+        """The result for each order of the axes of the tensors. Only the last comes with its values."""
+        results = []
+        for layout in itertools.product(*(itertools.permutations(tensor.dims) for tensor in tensors)):
+            result = function(*(tensor.copy_transpose(dims) for tensor, dims in zip(tensors, layout, strict=True)))
+            results.append(result[0] if isinstance(result, tuple) else result)
+        return results[-1], [result.dims for result in results]
+
+    def fails(self, function, *args, **options):
+        try:
+            function(*args, **options)
+        except Exception:
+            return True
+        return False
+
     def stepwise(self, decoder, labels, axis, **options):
         state, logits = decoder.default_initial_state(batch_dims=labels.remaining_dims(axis)), []
         for time in range(int(axis.get_dim_value())):
@@ -92,6 +109,8 @@ class Cases:
         lengths = {"T": [7, 4, 2], "U": [2, 3, 1], "Z": [3, 0, 2], "S": [700, 450, 401]}
         dims.update({name: rf.Dim(self.constant(sizes, B, device="cpu"), name=name) for name, sizes in lengths.items()})
         dims["W"] = rf.Dim(self.constant([[3, 1], [0, 2], [2, 2]], B, H, device="cpu"), name="W")
+        dims["N"] = rf.Dim(self.constant(3, device="cpu"), name="N", kind=rf.Dim.Types.Batch)  # As a step's batch dim.
+        dims["L"] = rf.Dim(self.constant([4, 1, 3], dims["N"], device="cpu"), name="L")
         self.known = {dim: name for name, dim in dims.items()}
         T, U, R = dims["T"], dims["U"], self.random
         tensors = {"x": R(B, T, F, feature=F), "y": R(U, F, B, feature=F), "a": R(B, T), "b": R(B, U)}
@@ -111,13 +130,12 @@ class Cases:
             for dim in value.dims if mask else ():
                 if dim.need_masking() and set(dim.dyn_size_ext.dims) <= set(value.dims):
                     value = value.copy_masked(False if value.dtype == "bool" else 0, dims=[dim])
-            order = sorted(range(len(value.dims)), key=lambda axis: self.label(value.dims[axis]))
             return {
-                "dims": [self.label(value.dims[axis]) for axis in order],
+                "dims": [self.label(dim) for dim in value.dims],
                 "dtype": value.dtype,
                 "sparse": self.label(value.sparse_dim),
                 "feature": self.label(value.feature_dim),
-                "values": self.plain(value.raw_tensor.permute(order)),
+                "values": self.plain(value.raw_tensor),
             }
         if isinstance(value, self.rf.Dim):
             return self.label(value)

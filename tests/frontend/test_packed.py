@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 import returnn_core_frontend as rf
-from frontend.helpers import MODELS, B, F, assert_same, outcome, sized
+from frontend.helpers import MODELS, B, F, M, assert_same, outcome, sized
 from frontend.test_masking import OPERATIONS
 from frontend.test_masking import F as FEATURES
 from returnn_core import Dim, get_global_config
@@ -79,3 +79,12 @@ def test_a_dim_that_gets_other_sizes_is_packed_anew():
     for lengths in ([3, 1, 1], [1, 2, 3]):
         time.dyn_size_ext = sized(lengths, B).dyn_size_ext
         assert rf.pack(rf.ones([B, time])).raw_tensor.sum(1).tolist() == lengths
+
+
+def test_attending_one_by_one_keeps_the_order_of_the_axes_and_the_feature_dim():
+    attention = rf.RelPosSelfAttention(F, None, key_dim_total=F, value_dim_total=M, num_heads=2)
+    time = sized([90, 50, 70], B)
+    x = rf.random_normal([B, time, F])
+    result, padded = attention(rf.pack(x), axis=time), attention(x, axis=time)
+    assert (rf.is_packed(result), result.dims, result.feature_dim) == (True, (B, M, time), M)
+    assert_same(result, padded)

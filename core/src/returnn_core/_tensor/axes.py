@@ -11,10 +11,9 @@ from returnn_core._tensor.dim import Dim
 
 def find_axis(dims: tuple[Dim, ...], dim: Dim, owner: object) -> int:
     """Of a dim that occurs twice, the copy with the higher `match_priority` is found."""
-    count = dims.count(dim)
-    if count == 1:
+    if dims.count(dim) == 1:
         return dims.index(dim)
-    if count == 0:
+    if dim not in dims:
         raise UserError(f"{owner} does not have the dim {dim!r}. Axes are matched by their Dim objects, not by size.")
     found = sorted((other.match_priority, axis) for axis, other in enumerate(dims) if other == dim)
     if found[-1][0] == found[-2][0]:

@@ -103,7 +103,7 @@ def _as_dim(value: Dim | int) -> Dim:
     return dim
 
 
-_ONE = _as_dim(1)
+_ZERO, _ONE = _as_dim(0), _as_dim(1)
 
 
 def _derive(kind: str, a: Dim, b: Dim) -> Dim:
@@ -138,11 +138,13 @@ def add(first: Dim | int, second: Dim | int) -> Dim:
         return b if left == 0 else a
     if left and right:
         return _as_dim(left + right)
+    head, tail = _inputs(a, "add") or (a, _ZERO)
+    if right and right > 0 and (grown := _number(tail) or 0) > 0 and not head.derived_from_op:
+        return _derive("add", head, _as_dim(grown + right))  # A shortcut, as each step of a search comes here.
     (m, own), (n, other) = _as_multiple(a), _as_multiple(b)
     if own is other:
-        return multiply(m + n, own) if m + n else _as_dim(0)
+        return multiply(m + n, own) if m + n else _ZERO
     if _gathers(a, b, end=1):
-        head, tail = _inputs(a, "add")
         return add(head, add(tail, b))
     if _gathers(b, a, end=0):
         head, tail = _inputs(b, "add")
@@ -175,8 +177,7 @@ def _subtracts(dim: Dim) -> bool:
 
 
 def _factors(dim: Dim) -> list[Dim]:
-    inner = _inputs(dim, "mul")
-    return [*_factors(inner[0]), *_factors(inner[1])] if inner else [dim]
+    return [factor for part in _inputs(dim, "mul") for factor in _factors(part)] or [dim]
 
 
 def _product(factors: list[Dim]) -> Dim:

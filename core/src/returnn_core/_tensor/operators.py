@@ -35,9 +35,10 @@ def binary(operation: Operation, *, compares: bool = False) -> Callable[[Tensor,
                 left, right, dims = _broadcast(a, b)
             if type(left) is not type(right):
                 left, right = _in_one_library(left, right)
-            feature_dim = feature_dim or b.feature_dim
+            leader, other = (a, b) if dims is a.dims or dims is not b.dims else (b, a)
+            feature_dim = leader.feature_dim or other.feature_dim
             if sparse_dim or b.sparse_dim:
-                sparse_dim = _classes_of_result(a, b)
+                sparse_dim = _classes_of_result(leader, other, dims)
         else:
             right = _scalar(b, a)
         try:
@@ -79,8 +80,8 @@ def _broadcast(a: Tensor, b: Tensor) -> tuple[Any, Any, tuple[Dim, ...]]:
     return a.copy_compatible_to_dims_raw(dims), b.copy_compatible_to_dims_raw(dims), dims
 
 
-def _classes_of_result(a: Tensor, b: Tensor) -> Dim | None:
-    are_unrelated = a.sparse and b.sparse and a.sparse_dim != b.sparse_dim and a.dims != b.dims
+def _classes_of_result(a: Tensor, b: Tensor, dims: tuple[Dim, ...]) -> Dim | None:
+    are_unrelated = a.sparse and b.sparse and a.sparse_dim != b.sparse_dim and len(a.dims) < len(dims)
     return a.sparse_dim or b.sparse_dim if "int" in a.dtype and "int" in b.dtype and not are_unrelated else None
 
 

@@ -128,10 +128,9 @@ class Tensor:
 
     @property
     def feature_dim_axis(self) -> int | None:
-        dim = self.feature_dim
-        if dim is None:
+        if self.feature_dim is None:
             return None
-        return max((other is dim, other == dim, axis) for axis, other in enumerate(self.dims))[2]
+        return max((dim is self.feature_dim, dim == self.feature_dim, axis) for axis, dim in enumerate(self.dims))[2]
 
     @feature_dim_axis.setter
     def feature_dim_axis(self, axis: int | None) -> None:
@@ -225,14 +224,14 @@ class Tensor:
         return [dim for axis, dim in enumerate(self.dims) if axis not in removed]
 
     def verify_out_shape(self, dims: Iterable[Any], allow_missing_implicit_dims: bool = True) -> None:
-        """Checks the set of dims. Implicit ones (the sparse dim, dims that sizes vary over) may always be left out."""
-        expected = {dim for dim in dims if isinstance(dim, Dim)}  # Marks of implicit dims are no axes.
-        implicit = {
-            self.sparse_dim,
-            *(over for dim in self.dims if dim.dyn_size_ext is not None for over in dim.dyn_size_ext.dims),
-        }
-        if not self.dims_set <= expected <= self.dims_set | implicit:
-            raise UserError(f"{self} should have the dims {sorted(expected, key=repr)}.")
+        """Checks the set of dims. The implicit ones are the sparse dim and those that sizes vary over."""
+        named = {dim: getattr(dim, "tag", dim) for dim in dims}  # The mark of an implicit dim has it as its tag.
+        expected = {dim for dim in named if isinstance(dim, Dim)}
+        sizes = [dim.dyn_size_ext for dim in self.dims if dim.dyn_size_ext is not None]
+        every = {*self.dims, *(dim for own in sizes for dim in own.dims), self.sparse_dim} - {None}
+        lacks_implicit = not allow_missing_implicit_dims and not every <= set(named.values())
+        if lacks_implicit or not self.dims_set <= expected <= every:
+            raise UserError(f"{self} should have the dims {sorted(named.values(), key=repr)}.")
 
     def copy(self, name: str | None = None) -> Tensor:
         duplicate = _new(Tensor)

@@ -36,8 +36,8 @@ def raw_backend(tensor: Tensor) -> Any:
 
 
 def get_dyn_size_tags(tensor: Tensor) -> list[Dim]:
-    """The dynamic dims other than the batch."""
-    return [dim for dim in tensor.dims if dim.is_dynamic() and not dim.is_batch_dim()]
+    """The dims that have a length for each sequence."""
+    return [dim for dim in tensor.dims if dim.need_masking()]
 
 
 def get_dim(tensor: Tensor, axis: int) -> int:

@@ -40,8 +40,8 @@ MEMBERS = {
     "math_": """
         abs ceil ceil_divide clip_by_value combine combine_bc compare compare_bc cos cumsum elu equal exp expm1 floor
         gating gelu identity is_finite is_infinite is_neg_infinite lerp log log1p log_add_exp log_sigmoid log_softmax
-        logical_and logical_not logical_or maximum minimum neg opt_logical_and pow reciprocal relu relu_square round
-        rsqrt safe_log selu sigmoid silu sin softmax sqrt square squared_difference tanh
+        logical_and logical_not logical_or maximum minimum neg not_equal opt_logical_and pow reciprocal relu
+        relu_square round rsqrt safe_log selu sigmoid silu sin softmax sqrt square squared_difference tanh
     """,
     "matmul": "matmul",
     "module": "Functional Module",

@@ -26,6 +26,14 @@ def _require_dims(module: Module, *dims: Dim) -> None:
         raise UserError(f"{type(module).__name__} got the dims {dims}. Use Dim objects, as in Dim(512, name='model').")
 
 
+def _leads_with(weight: Tensor, dim: Dim) -> bool:
+    """Whether a lookup of the dim finds the first axis. A square weight has it twice."""
+    first, second = weight.dims
+    if first == dim and (first.match_priority > second.match_priority or second != dim):
+        return True
+    return weight.get_axis_from_description(dim) == 0
+
+
 class Linear(Module):
     """`weight` has the dims [in, out]."""
 
@@ -44,9 +52,9 @@ class Linear(Module):
     def _project(self, source: Tensor) -> Tensor:
         raw, rest = features_last(source, self.in_dim)
         weight, bias = self.weight, self.bias
-        # As when tied to an embedding. The first test spares most layers the second.
-        is_transposed = weight.dims[1] == self.in_dim and weight.get_axis_from_description(self.in_dim) == 1
-        matrix = weight.raw_tensor if is_transposed else weight.raw_tensor.t()
+        matrix = weight.raw_tensor
+        if _leads_with(weight, self.in_dim):  # Not so if it is tied to an embedding.
+            matrix = matrix.t()
         out = F.linear(raw, matrix, None if bias is None else bias.raw_tensor)
         if out.dtype is not matrix.dtype and bias is not None and not switch("rf_module_output_keep_dtype"):
             out = out.to(matrix.dtype)  # Under autocast, older behaviour versions add the bias in full precision.
@@ -67,6 +75,8 @@ class Embedding(Module):
             raise UserError(f"An Embedding needs labels, but got {source}. Use a Linear for dense input.")
         if source.sparse_dim is not None and source.sparse_dim != self.in_dim:
             raise UserError(f"An Embedding of {self.in_dim} got {source}. Give it that sparse dim with set_sparse_dim.")
-        table = weight.raw_tensor if weight.get_axis_from_description(self.in_dim) == 0 else weight.raw_tensor.t()
+        table = weight.raw_tensor
+        if not _leads_with(weight, self.in_dim):
+            table = table.t()
         vectors = F.embedding(to_device(labels, table.device).long(), table)
         return wrap(vectors, (*source.dims, self.out_dim), None, self.out_dim)

@@ -6,11 +6,10 @@ import torch
 import torch.nn.functional as F
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core.kit import is_same_order
 from returnn_core_frontend._context import is_training
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
-from returnn_core_frontend._ops.common import Axes, as_dim, as_dims, features_last, own_dims, wrap
+from returnn_core_frontend._ops.common import Axes, as_dim, as_dims, features_last, own_dims, with_first, wrap
 from returnn_core_frontend._ops.elementwise import rsqrt
 from returnn_core_frontend._ops.packed import has_rows, packed_if_asked
 from returnn_core_frontend._ops.shapes import merge_dims, split_dims
@@ -49,13 +48,14 @@ class _FeatureNorm(Module):
     def _on_frames(self, x: Tensor) -> Tensor:
         scale = self.scale
         features, weight = scale.dims, scale.raw_tensor
-        dims = x.dims
-        if features != dims[-1:] or dims.count(features[0]) > 1:  # Else they are in order already.
+        dims, raw = x.dims, x.raw_tensor
+        is_in_order = features == dims[-1:] and dims.count(features[0]) == 1
+        if not is_in_order:
             dims = (*x.remaining_dims(features), *own_dims(x, features))
-        raw = x.copy_compatible_to_dims_raw(dims)
+            raw = x.copy_compatible_to_dims_raw(dims)
         out = self._normalise(raw if raw.dtype is weight.dtype else raw.to(weight.dtype), weight, _raw(self.bias))
         result = wrap(_in_dtype_of(out, raw), dims, None, x.feature_dim)
-        if is_same_order(dims, x.dims):
+        if is_in_order:
             return result
         return result.copy_transpose(x.dims)
 
@@ -164,7 +164,7 @@ class BatchNorm(Module):
                 raw = raw.to(self.running_mean.raw_tensor.dtype)
             state = map(_raw, (self.running_mean, self.running_variance, self.gamma, self.beta))
             out = F.batch_norm(raw.reshape(-1, raw.shape[-1]), *state, uses_batch, self.momentum, self.eps)  # type: ignore
-            result = wrap(out.view(raw.shape), (*rest, self.in_dim))
+            result = with_first(wrap(out.view(raw.shape), (*rest, self.in_dim)), source.dims)
         return wrap(_in_dtype_of(result.raw_tensor, source.raw_tensor), result.dims, None, self.in_dim)
 
     def _by_moments(self, source: Tensor, is_masked: bool) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core.kit import current_run_context, to_device, union_of_dims
+from returnn_core.kit import current_run_context, places_in, to_device, union_of_dims
 
 Axes = Dim | Sequence[Dim]
 Number = int | float | bool
@@ -76,10 +76,19 @@ def aligned(value: Any, dims: tuple[Dim, ...]) -> Any:
 def features_last(source: Tensor, dim: Dim) -> tuple[torch.Tensor, tuple[Dim, ...]]:
     """The raw tensor with that dim as its last axis, and the other dims."""
     dims = source.dims
-    place = dims.index(dim) if dims.count(dim) == 1 else source.get_axis_from_description(dim)
-    if place == len(dims) - 1:
+    if dims and dims[-1] is dim and dim not in dims[:-1]:
         return source.raw_tensor, dims[:-1]
+    place = source.get_axis_from_description(dim)
     return source.raw_tensor.movedim(place, -1), dims[:place] + dims[place + 1 :]
+
+
+def with_first(source: Tensor, dims: Sequence[Dim]) -> Tensor:
+    """Transposed, so that those of `dims` that it has lead in that order. The other axes keep theirs."""
+    leading = places_in([dim for dim in dims if dim in source.dims], source.dims)
+    order = [*leading, *(axis for axis in range(len(source.dims)) if axis not in leading)]
+    if order == sorted(order):
+        return source
+    return source.copy_transpose(order)
 
 
 def padded_size(dim: Dim, *tensors: Tensor) -> int:
@@ -95,10 +104,11 @@ def expanded(source: Tensor, dims: tuple[Dim, ...], *others: Tensor) -> Any:
     raw = source.copy_compatible_to_dims_raw(dims)
     if len(dims) == len(source.dims):
         return raw
-    has_all = [source.dims.count(dim) == dims.count(dim) for dim in dims]
-    return raw.expand(
-        [-1 if has else padded_size(dim, source, *others) for dim, has in zip(dims, has_all, strict=True)]
-    )
+    shape = list(raw.shape)
+    for axis, dim in enumerate(dims):
+        if source.dims.count(dim) < dims.count(dim):
+            shape[axis] = padded_size(dim, source, *others)
+    return raw.expand(shape)
 
 
 def valid(source: Tensor, dims: Iterable[Dim]) -> Any:

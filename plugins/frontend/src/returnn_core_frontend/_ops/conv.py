@@ -179,7 +179,9 @@ def pool(
     else:  # Older behaviour versions do not count uneven padding either.
         raw = windows.average(raw, padding) / windows.average(torch.ones_like(raw[:1, :1]), padding)
     result = like(source, raw.reshape(*shape, *raw.shape[2:]), (*rest, *out_dims))
-    return result.copy_masked(0, dims=out_dims) if use_mask and mode == "max" else result, out_dims
+    if use_mask and mode == "max":
+        result = result.copy_masked(0, dims=out_dims)
+    return result, out_dims
 
 
 def pool1d(
@@ -240,7 +242,14 @@ def window(
             raw = masked(source, (spatial_dim,), pad_value or 0)
         raw = pad_axis(raw, place, left, size - 1 - left, pad_value or 0)
     raw = _frames(raw, place, size, stride, out_dim.get_dim_value()).movedim(-1, place + 1)
-    return replaced(source, raw, place, out_dim, window_dim), out_dim
+    frames = replaced(source, raw, place, out_dim, window_dim)
+    if stride > 1:
+        return frames, out_dim
+    # RETURNN's order: the window and then the frames, both before the features.
+    if source.feature_dim_axis is not None:
+        place = min(place, source.feature_dim_axis)
+    rest = source.remaining_dims(spatial_dim)
+    return frames.copy_transpose([*rest[:place], window_dim, out_dim, *rest[place:]]), out_dim
 
 
 def stft(
@@ -274,4 +283,4 @@ def stft(
     count = out_spatial_dim.get_dim_value()
     frames = _frames(raw, len(rest), len(taper), frame_step, max(count, 1))  # The FFT refuses an empty input.
     spectrum = torch.fft.rfft(frames * taper, n=fft_length)[..., :count, :]
-    return wrap(spectrum, (*rest, out_spatial_dim, out_dim), None, out_dim), out_spatial_dim, out_dim
+    return wrap(spectrum.transpose(-1, -2), (*rest, out_dim, out_spatial_dim), None, out_dim), out_spatial_dim, out_dim

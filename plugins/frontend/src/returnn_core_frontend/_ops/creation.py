@@ -11,7 +11,7 @@ from returnn_core.kit import to_device
 from returnn_core_engine_torch import convert_to_tensor
 from returnn_core_engine_torch.steps.tensor_ops import new_tensors
 from returnn_core_frontend._context import get_default_device, torch_dtype
-from returnn_core_frontend._ops.common import Axes, adopt, as_dims, count_valid, expanded, like, wrap
+from returnn_core_frontend._ops.common import Axes, adopt, as_dims, as_number, count_valid, expanded, like, wrap
 from returnn_core_frontend._ops.packed import has_rows
 
 __all__ = [
@@ -103,8 +103,12 @@ def range_over_dim(dim: Dim, *, dtype: str | None = None, device: str | None = N
 def range_over_dim_strided(
     dim: Dim, *, stride: int | Tensor, out_dim: Dim | None = None, dtype: str | None = None, device: str | None = None
 ) -> tuple[Tensor, Dim]:
-    """0, stride, 2 * stride, ... below the size of `dim`, and the dim of these."""
-    step = int(stride.raw_tensor) if isinstance(stride, Tensor) else stride
+    """0, stride, 2 * stride, ... below the size of `dim`, and the dim of these. Each sequence may have its stride."""
+    if isinstance(stride, Tensor) and stride.dims:
+        out_dim = adopt(out_dim, dim.ceildiv_right(Dim(copy_to_device(stride, "cpu"))))
+        positions = range_over_dim(out_dim, dtype=dtype, device=device)
+        return positions * cast(copy_to_device(stride, positions.device), positions.dtype), out_dim
+    step = as_number(stride, "stride")
     out_dim = adopt(out_dim, dim.ceildiv_right(step))
     return range_over_dim(out_dim, dtype=dtype, device=device) * step, out_dim
 
@@ -112,7 +116,7 @@ def range_over_dim_strided(
 def sequence_mask(dims: Axes, *, device: Any = None) -> Tensor:
     """True where all the dims are valid."""
     listed, device = as_dims(dims), device or get_default_device()
-    masks = [dim.get_mask(device=device) for dim in listed if dim.need_masking()]
+    masks = [dim.get_mask(dim_order=listed, device=device) for dim in listed if dim.need_masking()]
     if not masks:
         return full(dims=listed, fill_value=True, device=device)
     mask = masks[0]

@@ -45,6 +45,7 @@ __all__ = [
     "maximum",
     "minimum",
     "neg",
+    "not_equal",
     "opt_logical_and",
     "pow",
     "reciprocal",
@@ -130,11 +131,12 @@ def _on_one_device(operands: Sequence[Any]) -> Sequence[Any]:
 
 
 def _broadcast(operation: Callable[..., Any], *operands: Any) -> Tensor:
-    """Applies a torch function to operands that are lined up by their dims. The one with most dims sets the order."""
+    """Applies a torch function to operands that are lined up by their dims. The first with most dims leads."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if not tensors:
         return _broadcast(operation, convert_to_tensor(operands[0]), *operands[1:])
-    dims = union(max(tensors, key=lambda t: len(t.dims)).dims, *(t.dims for t in tensors))
+    tensors.insert(0, max(tensors, key=lambda t: len(t.dims)))
+    dims = union(*(t.dims for t in tensors))
     raw = operation(*(aligned(x, dims) for x in _on_one_device(operands)))
     has_labels = raw.dtype is not torch.bool and not raw.is_floating_point()
     sparse_dim = next((t.sparse_dim for t in tensors if t.sparse_dim and has_labels), None)
@@ -156,16 +158,24 @@ def where(cond: Operand, true_: Operand, false_: Operand, *, allow_broadcast_all
     cond = convert_to_tensor(cond)
     if cond.raw_tensor.dtype is not torch.bool:
         raise UserError(f"The condition {cond} is not boolean. Use a comparison, or cast it to 'bool'.")
-    result = _broadcast(torch.where, cond, true_, false_)
+    result = _broadcast(_select, true_, false_, cond)  # The values set the order of the axes before the condition.
     tensors = [x for x in (cond, true_, false_) if isinstance(x, Tensor)]
     if not allow_broadcast_all_sources and all(len(x.dims) < len(result.dims) for x in tensors):
         raise UserError(f"Each operand of where lacks a dim: {tensors}. Pass allow_broadcast_all_sources=True.")
+    if result.sparse and isinstance(true_, Tensor) and true_.sparse:
+        result.sparse_dim = true_.sparse_dim
     raw = result.raw_tensor
     if type(true_) is int and type(false_) is int:
         result.raw_tensor = raw.int()
-    elif isinstance(true_, Tensor) and (own := true_.raw_tensor.dtype) not in (raw.dtype, torch.bool):
-        result.raw_tensor = raw.to(own) if own.is_floating_point == raw.is_floating_point() else raw
+    elif isinstance(true_, Tensor):
+        own = true_.raw_tensor.dtype
+        if own is not torch.bool and own.is_floating_point == raw.is_floating_point():
+            result.raw_tensor = raw.to(own)
     return result
+
+
+def _select(true_: Any, false_: Any, cond: Any) -> Any:
+    return torch.where(cond, true_, false_)
 
 
 def _bounded(on_tensors: Any, by_number: Any, on_numbers: Any, a: Any, b: Any) -> Any:
@@ -255,6 +265,11 @@ def pow(a: Operand, b: Operand) -> Tensor:  # noqa: A001
 def equal(a: Operand, b: Operand) -> Tensor:
     """`a == b`."""
     return compare(a, "==", b)
+
+
+def not_equal(a: Operand, b: Operand) -> Tensor:
+    """`a != b`."""
+    return compare(a, "!=", b)
 
 
 _COMBINATIONS: dict[str, Callable[[Any, Any], Tensor]] = {

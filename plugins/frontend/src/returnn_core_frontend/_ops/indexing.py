@@ -101,7 +101,7 @@ def slice(  # noqa: A001
                 f"which has {source.raw_tensor.shape[place]}. Pad it first, or take fewer."
             )
         return replaced(source, raw, place, out_dim), out_dim
-    positions = range_over_dim(out_dim, device=start.device) * (step or 1) + start
+    positions = start + range_over_dim(out_dim, device=start.device) * (step or 1)
     return gather(source, indices=positions, axis=axis, clip_to_valid=True), out_dim
 
 
@@ -165,7 +165,7 @@ def search_sorted(
         right=choose("side", side, {"left": False, "right": True}),
         out_int32=choose("out_dtype", out_dtype, {"int32": True, "int64": False}),
     )
-    return wrap(found.reshape(wanted.shape), batch + rest, axis).copy_transpose(values.dims)
+    return wrap(found.reshape(wanted.shape), batch + rest, axis)
 
 
 def repeat(

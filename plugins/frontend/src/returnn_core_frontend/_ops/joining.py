@@ -14,10 +14,12 @@ from returnn_core_frontend._ops.common import (
     lacks_sizes,
     like,
     own_dims,
+    padded_size,
     replaced,
     sized_dim,
     sizes_on,
     union,
+    with_first,
     wrap,
 )
 from returnn_core_frontend._ops.creation import feature_axis, full, range_over_dim
@@ -44,10 +46,16 @@ def concat(
     if not allow_broadcast and any(len(own) != len(rest) for own in others):
         raise UserError(f"concat got tensors whose other dims differ: {tensors}. Pass allow_broadcast=True.")
     parts = [expanded(tensor, (*rest[:place], dim, *rest[place:]), *tensors) for tensor, dim in sources]
-    raw, has_gaps = torch.cat(parts, place), any(dim.need_masking() for dim in dims[:-1])
+    raw = torch.cat(parts, place)
+    has_gaps = any(dim.need_masking() for dim in dims[:-1])
     keeps_gaps = has_gaps and handle_dynamic_dims is False
-    out_dim = adopt(out_dim, sized_dim(raw.shape[place], (), "concat") if keeps_gaps else sum(dims[1:], dims[0]))
-    feature_dim = out_dim if tensors[0].feature_dim == dims[0] else tensors[0].feature_dim
+    if keeps_gaps:
+        out_dim = adopt(out_dim, sized_dim(raw.shape[place], (), "concat"))
+    else:
+        out_dim = adopt(out_dim, sum(dims[1:], dims[0]))
+    feature_dim = tensors[0].feature_dim
+    if feature_dim == dims[0]:
+        feature_dim = out_dim
     joined = wrap(raw, (*rest[:place], out_dim, *rest[place:]), tensors[0].sparse_dim, feature_dim)
     if has_gaps and not keeps_gaps:
         joined = _close_gaps(joined, out_dim, dims, [part.shape[place] for part in parts])
@@ -62,7 +70,7 @@ def _close_gaps(joined: Tensor, out_dim: Dim, dims: list[Dim], widths: list[int]
         end = sizes + end
         indices = indices + where(positions >= end, width - sizes, 0)
     closed = gather(joined, indices=clip_by_value(indices, 0, sum(widths) - 1), axis=out_dim)
-    return closed.copy_masked(0, dims=[out_dim])
+    return with_first(closed.copy_masked(0, dims=[out_dim]), (*out_dim.get_size_tensor().dims, out_dim))
 
 
 def concat_features(*sources: Tensor, allow_broadcast: bool = False) -> Tensor:
@@ -75,14 +83,20 @@ def cum_concat_step(
     source: Tensor, *, prev_accum: Tensor, axis: Dim, out_spatial_dim: Dim | None = None
 ) -> tuple[Tensor, Dim]:
     """Appends one frame to each sequence."""
-    out_dim, place = adopt(out_spatial_dim, axis + 1), prev_accum.get_axis_from_description(axis)
-    if axis.is_static() and is_same_order(source.dims, prev_accum.remaining_dims(axis)):
-        earlier, frame = prev_accum.raw_tensor, source.raw_tensor.unsqueeze(place)
-        raw = torch.cat([earlier, frame], place) if axis.dimension else frame
+    out_dim = out_spatial_dim
+    # A static dim that fits needs no arithmetic on dims, which a search would feel.
+    if out_dim is None or axis.dimension is None or out_dim.dimension != axis.dimension + 1:
+        out_dim = adopt(out_dim, axis + 1)
+    place = prev_accum.get_axis_from_description(axis)
+    if axis.is_static() and is_same_order(source.dims, prev_accum.dims[:place] + prev_accum.dims[place + 1 :]):
+        raw = source.raw_tensor.unsqueeze(place)
+        if axis.dimension:
+            raw = torch.cat([prev_accum.raw_tensor, raw], place)
         return replaced(prev_accum, raw, place, out_dim), out_dim
     step = Dim(1, name="step")
     frame = like(source, source.raw_tensor[None], (step, *source.dims))
-    return concat((prev_accum, axis), (frame, step), allow_broadcast=True, out_dim=out_dim)
+    joined, _ = concat((prev_accum, axis), (frame, step), allow_broadcast=True, out_dim=out_dim)
+    return with_first(joined, (*prev_accum.dims[:place], out_dim, *prev_accum.dims[place + 1 :])), out_dim
 
 
 def stack(sources: Sequence[Tensor], *, out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
@@ -163,7 +177,10 @@ def _pad_with(source: Tensor, axis: Dim, left: Any, right: Any, out_dim: Dim, va
             (before, sides[0]), (source, axis), (after, sides[1]), out_dim=out_dim, handle_dynamic_dims=closes_gaps
         )
         order = (*rest[:place], out_dim, *rest[place:])
-        return replaced(source, joined.copy_compatible_to_dims_raw(order), place, out_dim)
+        padded = replaced(source, joined.copy_compatible_to_dims_raw(order), place, out_dim)
+        if left and isinstance(value, Tensor) and value.dims:  # In RETURNN, what comes first sets the order.
+            return with_first(padded, (*value.dims, out_dim))
+        return padded
     if per_sequence and right:
         source = source.copy_masked(value, dims=[axis])
     return replaced(source, pad_axis(source.raw_tensor, place, left, right, value), place, out_dim)
@@ -171,9 +188,10 @@ def _pad_with(source: Tensor, axis: Dim, left: Any, right: Any, out_dim: Dim, va
 
 def shift_right(source: Tensor, *, axis: Dim, pad_value: Any, amount: int = 1) -> Tensor:
     """The dim stays, so the last items fall off."""
-    place = source.get_axis_from_description(axis)
-    padded, _ = pad(source, axes=[axis], padding=[(amount, 0)], value=pad_value, handle_dynamic_dims=False)
-    return like(source, padded.raw_tensor.narrow(place, 0, source.raw_tensor.shape[place]), source.dims)
+    padded, (longer,) = pad(source, axes=[axis], padding=[(amount, 0)], value=pad_value, handle_dynamic_dims=False)
+    place = padded.get_axis_from_description(longer)
+    (axis,) = own_dims(source, [axis])
+    return replaced(padded, padded.raw_tensor.narrow(place, 0, padded_size(axis, source)), place, axis)
 
 
 def shift_left(source: Tensor, *, axis: Dim, pad_value: Any, amount: int = 1) -> Tensor:

@@ -1,7 +1,7 @@
 """Cross entropy."""
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core_frontend._ops.common import choose, has_own_lengths, like, masked, without
+from returnn_core_frontend._ops.common import choose, has_own_lengths, like, masked, with_first, without
 from returnn_core_frontend._ops.creation import cast
 from returnn_core_frontend._ops.elementwise import safe_log
 from returnn_core_frontend._ops.indexing import gather
@@ -30,4 +30,7 @@ def cross_entropy(*, estimated: Tensor, target: Tensor, axis: Dim, estimated_typ
         return -reduce_sum(target * log_probs, axis=axis)
     own = [dim for dim in target.dims if has_own_lengths(target, dim)]
     labels = like(target, masked(target, own, 0), target.dims)  # Padding need not hold a valid label.
-    return -gather(log_probs, indices=labels, axis=axis)
+    loss = -gather(log_probs, indices=labels, axis=axis)
+    if estimated_type == "logits" and len(loss.dims) == len(target.dims):
+        return with_first(loss, target.dims)
+    return loss

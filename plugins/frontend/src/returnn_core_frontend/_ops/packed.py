@@ -191,13 +191,16 @@ def per_sequence(function: Callable[..., Tensor], axis: Dim, *tensors: Tensor) -
         result = function(own, *(wrap(raw, (own, *x._features)) for raw, x in zip(pieces, packed, strict=True)))
         features = result.remaining_dims(own)
         results.append(result.copy_compatible_to_dims_raw((own, *features)))
-    return packed[0]._like(wrap(torch.cat(results), (layout.dim, *features), None, result.feature_dim), ())
+    order = (*sizes.dims, *(axis if dim is own else dim for dim in result.dims))
+    return packed[0]._like(wrap(torch.cat(results), (layout.dim, *features), None, result.feature_dim), order)
 
 
 def is_packing_asked() -> bool:
     """The key `packed_tensors`. RETURNN's configs may give it a dict of layout options, even an empty one."""
     config = get_global_config(raise_exception=False)
-    return config is not None and (config.is_true("packed_tensors") or config.typed_value("packed_tensors") == {})
+    if config is None or not config.has("packed_tensors"):
+        return False
+    return config.is_true("packed_tensors") or config.typed_value("packed_tensors") == {}
 
 
 def packed_if_asked(source: Tensor, features: Dim) -> Tensor:

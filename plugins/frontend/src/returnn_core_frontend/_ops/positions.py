@@ -34,7 +34,7 @@ def encode_span(first: Any, dims: tuple[Dim, ...], feat_dim: Dim, base: float, d
     if isinstance(first, Tensor) and (first.dims or first.raw_tensor.is_floating_point()):
         positions = wrap(to_device(first.raw_tensor, device), first.dims)
         if dims:
-            positions = positions + wrap(torch.arange(length, device=device), dims)
+            positions = wrap(torch.arange(length, device=device), dims) + positions
         return wrap(_encode(positions.raw_tensor, size, base, divisor), (*positions.dims, feat_dim), None, feat_dim)
     if dims and not isinstance(length, int):  # A graph is being traced, and would freeze the table's size.
         raw = _encode(torch.arange(length, device=device) + aligned(first, ()), size, base, divisor)

@@ -21,6 +21,7 @@ from returnn_core_frontend._ops.common import (
     replaced,
     union,
     valid,
+    with_first,
     without,
     wrap,
 )
@@ -221,19 +222,21 @@ def top_p_mask(
     probs: Tensor, *, axis: Dim, p: float | Tensor, one_more: bool = True, min_tokens_to_keep: int = 1
 ) -> Tensor:
     """True for the likeliest entries that sum to at most `p`, for one more if `one_more`, and for a minimum."""
+    probs = with_first(probs, probs.remaining_dims(axis))
     descending, order, ranked = sort(probs, axis=axis, descending=True)
     kept = reduce_sum(cast(cumsum(descending, spatial_dim=ranked) <= p, "int32"), axis=ranked) + int(one_more)
-    ranks = order.raw_tensor.argsort(probs.get_axis_from_description(axis))
+    ranks = order.raw_tensor.argsort()
     is_kept: Tensor = wrap(ranks, probs.dims, None, probs.feature_dim) < maximum(kept, min_tokens_to_keep)
     return is_kept
 
 
 def sort(source: Tensor, *, axis: Dim, descending: bool = False, stable: bool = True) -> tuple[Tensor, Tensor, Dim]:
-    """Values, indices and their dim."""
-    place, out_dim = source.get_axis_from_description(axis), axis.copy(same_as_self=False, description="sorted")
+    """Values, indices and their dim, which is their last axis."""
+    source = with_first(source, source.remaining_dims(axis))
+    out_dim = axis.copy(same_as_self=False, description="sorted")
     raw = masked(source, (axis,), extreme(source.raw_tensor, lowest=descending))
-    values, indices = raw.sort(dim=place, descending=descending, stable=stable)
-    result = replaced(source, values, place, out_dim)
+    values, indices = raw.sort(descending=descending, stable=stable)
+    result = replaced(source, values, raw.ndim - 1, out_dim)
     return result, wrap(indices, result.dims, axis), out_dim
 
 

@@ -7,6 +7,7 @@ import torch
 
 from returnn_core import Dim, Tensor, UserError
 from returnn_core.kit import to_device
+from returnn_core_frontend._context import get_default_float_dtype
 from returnn_core_frontend._ops.common import (
     Axes,
     as_dims,
@@ -20,6 +21,7 @@ from returnn_core_frontend._ops.common import (
     without,
     wrap,
 )
+from returnn_core_frontend._ops.creation import cast
 from returnn_core_frontend._ops.shapes import split_dims
 from returnn_core_frontend._switches import switch
 
@@ -60,6 +62,8 @@ def scatter(
         flat = Dim(math.prod(dim.get_dim_value() for dim in out_dim), name="flat")
         options: dict[str, Any] = {"mode": mode, "fill_value": fill_value, "use_mask": use_mask, "out_dim": flat}
         return split_dims(scatter(source, indices=indices, indices_dim=dims, **options), axis=flat, dims=out_dim)
+    if mode == "mean" and not source.raw_tensor.is_floating_point():
+        source = cast(source, get_default_float_dtype())
     rest = without(union(source.dims, indices.dims), dims)
     values = wrap(expanded(source, rest + dims, indices), rest + dims)
     index = to_device(expanded(indices, rest + dims, source), values.device).long()

@@ -51,12 +51,21 @@ def squeeze(source: Tensor, axis: Dim) -> Tensor:
 
 
 def expand_dim(source: Tensor, dim: Dim) -> Tensor:
-    """Repeats the tensor along a new dim."""
+    """Repeats the tensor along a new dim. A static one goes before the features, a dynamic one after its kind."""
     if dim in source.dims:
         raise UserError(f"{source} already has the dim {dim}. Expand it by a new one.")
-    place = len(source.dims) - (source.feature_dim is not None and source.feature_dim == source.dims[-1])
-    dims = (dim, *source.dims) if dim.is_batch_dim() else (*source.dims[:place], dim, *source.dims[place:])
+    place = _place_for(dim, source)
+    dims = (*source.dims[:place], dim, *source.dims[place:])
     return like(source, expanded(source, dims), dims)
+
+
+def _place_for(new: Dim, source: Tensor) -> int:
+    if new.is_dynamic():
+        places = [place + 1 for place, dim in enumerate(source.dims) if dim.is_dynamic()]
+        return max(places, default=len(source.dims))
+    if source.feature_dim_axis is None:
+        return len(source.dims)
+    return source.feature_dim_axis
 
 
 def expand_dims(source: Tensor, dims: Sequence[Dim]) -> Tensor:

@@ -35,7 +35,8 @@ def moments(
         x = cast(x, "float32")
     if distributed and has_other_ranks():
         return _moments_of_all_ranks(x, axis, use_mask, correction)
-    mean = reduce_mean(x, axis=axis, use_mask=use_mask or not switch("rf_moments_use_fixed_masking"))
+    always_masks_mean = not distributed and not switch("rf_moments_use_fixed_masking")
+    mean = reduce_mean(x, axis=axis, use_mask=use_mask or always_masks_mean)
     variance = reduce_mean(square(x - mean), axis=axis, use_mask=use_mask)
     if isinstance(correction, Tensor) or correction:
         count = count_items(x, axis, use_mask)

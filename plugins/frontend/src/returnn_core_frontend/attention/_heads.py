@@ -7,7 +7,7 @@ from returnn_core_frontend._modules.linear import Linear
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._ops import positions
 from returnn_core_frontend._ops.attend import as_keys, attend, zero_padding
-from returnn_core_frontend._ops.common import as_dim, expanded, without, wrap
+from returnn_core_frontend._ops.common import as_dim, expanded, with_first, without, wrap
 from returnn_core_frontend._ops.packed import has_rows
 from returnn_core_frontend._switches import att_dropout_broadcast_default
 from returnn_core_frontend.init import Glorot
@@ -89,10 +89,12 @@ class _MultiHead(Module):
             broadcast=self.att_dropout_broadcast,
             **options,
         )
-        joined = (self.num_heads, self.value_dim_per_head)
-        rest = without(q.dims, (self.num_heads, self.key_dim_per_head))
-        rest += without(out.dims, rest + joined)
-        return wrap(expanded(out, rest + joined).flatten(-2), (*rest, self.value_dim_total), None, self.value_dim_total)
+        joined, total = (self.num_heads, self.value_dim_per_head), self.value_dim_total
+        rest = without(out.dims, joined)
+        merged = wrap(expanded(out, rest + joined).flatten(-2), (*rest, total), None, total)
+        if self.proj is None:  # As in RETURNN, the features then stand where the heads stood.
+            return with_first(merged, (*rest[: out.dims.index(self.num_heads)], total))
+        return merged
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor, *, kv_axis: Dim) -> Tensor:
         """Attends over `kv_axis`, joins the heads and projects."""

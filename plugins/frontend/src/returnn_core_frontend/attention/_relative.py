@@ -11,7 +11,7 @@ from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
 from returnn_core_frontend._ops import positions
 from returnn_core_frontend._ops.attend import as_keys, zero_padding
-from returnn_core_frontend._ops.common import aligned, expanded, like, padded_size, wrap
+from returnn_core_frontend._ops.common import aligned, expanded, like, padded_size, with_first, wrap
 from returnn_core_frontend._ops.creation import range_over_dim
 from returnn_core_frontend._ops.packed import per_sequence
 from returnn_core_frontend._ops.positions import relative_positional_encoding
@@ -147,7 +147,9 @@ def relative_shift(x: Tensor, axis: Dim, pos_emb_spatial_dim: Dim, hist_dim: Dim
     scores, keys = x.copy_compatible_to_dims_raw((*rest, axis, pos_emb_spatial_dim)), hist_dim.get_dim_value()
     if scores.shape[-1] < scores.shape[-2] + keys - 1:
         raise UserError(f"{x} has too few distances for {keys} keys. It needs queries + keys - 1.")
-    return like(x, _by_key(scores, keys), (*rest, axis, hist_dim))
+    place = min(x.get_axes_from_description((axis, pos_emb_spatial_dim)))
+    shifted = like(x, _by_key(scores, keys), (*rest, axis, hist_dim))
+    return with_first(shifted, (*rest[:place], axis, hist_dim))
 
 
 def _by_key(scores: Any, keys: int) -> Any:

@@ -149,12 +149,12 @@ class TransformerDecoderLayer(WithDropout):
         self, x: Tensor, *, spatial_dim: Dim, state: State, encoder: State | None = None
     ) -> tuple[Tensor, State]:
         branch, history = self.self_att(self.self_att_layer_norm(x), axis=spatial_dim, state=state["self_att"])
-        x = x + self._drop(branch)
+        x = self._drop(branch) + x
         if self.cross_att is not None and self.cross_att_layer_norm is not None:
             if encoder is None:
                 raise UserError("This decoder attends to an encoder. Pass encoder=decoder.transform_encoder(...).")
-            x = x + self._drop(self.cross_att(self.cross_att_layer_norm(x), encoder["cross_att"]))
-        return x + self._drop(self.ff(self.ff_layer_norm(x))), State(self_att=history)
+            x = self._drop(self.cross_att(self.cross_att_layer_norm(x), encoder["cross_att"])) + x
+        return self._drop(self.ff(self.ff_layer_norm(x))) + x, State(self_att=history)
 
 
 class TransformerDecoder(Module):

@@ -143,7 +143,8 @@ class ConformerConvSubsample(ISeqDownsamplingEncoder):
         merged = [dims[1], self.conv_layers[-1].out_dim]
         x, _ = merge_dims(x.copy_transpose([*x.remaining_dims(merged), *merged]), dims=merged, out_dim=self.out_dim)
         x.feature_dim = self.out_dim
-        return x, dims[0]
+        # Time is the last axis, as in RETURNN. In memory the features stay last, where the next Linear wants them.
+        return x.copy_transpose([*x.remaining_dims(dims[0]), dims[0]]), dims[0]
 
 
 class ConformerEncoderLayer(WithDropout):
@@ -186,10 +187,10 @@ class ConformerEncoderLayer(WithDropout):
 
     @compilable
     def __call__(self, inp: Tensor, *, spatial_dim: Dim) -> Tensor:
-        x = inp + 0.5 * self._drop(self.ffn1(self.ffn1_layer_norm(inp)))
-        x = x + self._drop(without_state(self.self_att(self.self_att_layer_norm(x), axis=spatial_dim)))
-        x = x + self._drop(self.conv_block(self.conv_layer_norm(x), spatial_dim=spatial_dim))
-        x = x + 0.5 * self._drop(self.ffn2(self.ffn2_layer_norm(x)))
+        x = 0.5 * self._drop(self.ffn1(self.ffn1_layer_norm(inp))) + inp
+        x = self._drop(without_state(self.self_att(self.self_att_layer_norm(x), axis=spatial_dim))) + x
+        x = self._drop(self.conv_block(self.conv_layer_norm(x), spatial_dim=spatial_dim)) + x
+        x = 0.5 * self._drop(self.ffn2(self.ffn2_layer_norm(x))) + x
         result: Tensor = self.final_layer_norm(x)
         return result
 

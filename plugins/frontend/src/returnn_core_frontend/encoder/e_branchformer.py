@@ -115,10 +115,10 @@ class EBranchformerLayer(WithDropout):
 
     @compilable
     def __call__(self, inp: Tensor, *, spatial_dim: Dim) -> Tensor:
-        x = inp + 0.5 * self._drop(self.ffn1(self.ffn1_layer_norm(inp)))
+        x = 0.5 * self._drop(self.ffn1(self.ffn1_layer_norm(inp))) + inp
         attended = self._drop(without_state(self.self_att(self.self_att_layer_norm(x), axis=spatial_dim)))
         local = self._drop(self.cgmlp(self.cgmlp_layer_norm(x), spatial_dim=spatial_dim))
-        x = x + self._drop(self.merge(attended, local, spatial_dim=spatial_dim))
-        x = x + 0.5 * self._drop(self.ffn2(self.ffn2_layer_norm(x)))
+        x = self._drop(self.merge(attended, local, spatial_dim=spatial_dim)) + x
+        x = 0.5 * self._drop(self.ffn2(self.ffn2_layer_norm(x))) + x
         result: Tensor = self.final_layer_norm(x)
         return result

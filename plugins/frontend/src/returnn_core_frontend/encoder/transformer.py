@@ -47,8 +47,8 @@ class TransformerEncoderLayer(WithDropout):
 
     @compilable
     def __call__(self, x: Tensor, *, spatial_dim: Dim) -> Tensor:
-        x = x + self._drop(without_state(self.self_att(self.self_att_layer_norm(x), axis=spatial_dim)))
-        return x + self._drop(self.ff(self.ff_layer_norm(x)))
+        x = self._drop(without_state(self.self_att(self.self_att_layer_norm(x), axis=spatial_dim))) + x
+        return self._drop(self.ff(self.ff_layer_norm(x))) + x
 
 
 class TransformerEncoder(Module):
