@@ -1,5 +1,6 @@
 import ast
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,7 +100,22 @@ def test_mistakes_are_named(build, tmp_path, content, options, message):
 
 
 def test_a_table_gives_only_its_column_of_text(build, write):
-    with pytest.raises(UserError, match=r"texts.csv, as a table of the recordings.*no audio files"):
+    with pytest.raises(UserError, match=r"(?s)texts.csv.*no audio files.*--recordings"):
         build("file,text\nx.wav,ab\n", name="texts.csv")
     write("x.wav", "")
     assert build("file,text\nx.wav,ab\n", name="texts.csv").labels == ["@", "a", "b"]
+
+
+def test_the_file_names_in_a_table_with_tabs_never_become_labels(build, tmp_path):
+    table = "file\ttext\r\nx.wav\tab\r\n".encode("utf-16")
+    (tmp_path / "x.wav").touch()
+    with pytest.raises(UserError, match=r"c.txt looks like a table.*--recordings"):
+        build(table)
+    assert build(table, "--recordings", str(tmp_path)).labels == ["@", "a", "b"]
+
+
+def test_force_does_not_replace_a_source(write):
+    source = write("c.txt", "ab")
+    with pytest.raises(UserError, match="the command reads it"):
+        main(["build", source, "-o", source, "--force"])
+    assert Path(source).read_text() == "ab"

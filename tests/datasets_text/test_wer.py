@@ -1,5 +1,6 @@
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,7 +77,10 @@ def test_a_hypothesis_without_a_reference_is_left_out_with_a_warning(wer, caplog
     ("references", "hypotheses", "options", "message"),
     [
         (REFS, "{'a': ''}", [], "hyps against .*refs: 1 of 2 references have no hypothesis: 'b'"),
-        ("{'a': 'x'}", HYPS, ["--expect-full"], "1 hypotheses have no reference: 'b'"),
+        ("{'a': 'x'}", HYPS, ["--expect-full"], "1 of 2 hypotheses have no reference: 'b'"),
+        (REFS, "{'c': ''}", [], "2 of 2 references .* of the same data"),
+        ("#!rnn.py\ndev = {}", HYPS, [], "refs looks like a config.*--dataset"),
+        ("file\ttext\na.wav\tx\n", HYPS, [], "refs looks like a table.*--recordings"),
         ("{'a': ' '}", "{'a': 'x'}", [], "All references are empty"),
         (REFS, "{}", [], "hyps holds no texts"),
         (REFS, "", [], "hyps holds no texts"),
@@ -122,3 +126,39 @@ def test_references_from_a_table_beside_its_recordings(write, capsys):
     main([write("texts.csv", 'file,text\na.wav,"the green river"\nb.wav,naïve boats\n'), write("h.py", HYPS)])
     main([write("kaldi.tsv", "a\tthe green river\nb\tnaïve boats\n"), write("h.py", HYPS), "--format", "kaldi"])
     assert capsys.readouterr().out == "40.00\n40.00\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags"),
+    [
+        ("unicode.txt", "file\ttext\r\na.wav\tthe green river\r\nb.wav\tnaïve boats\r\n".encode("utf-16"), []),
+        ("ansi.csv", "a.wav;the green river\r\nb.wav;naïve boats\r\n".encode("cp1252"), ["--encoding", "cp1252"]),
+        ("own.csv", "Satz,Ton\nthe green river,a\nnaïve boats,b\n", ["--file-column", "Ton", "--text-column", "1"]),
+    ],
+)
+def test_references_from_a_table_as_excel_saves_it(write, tmp_path, capsys, name, content, flags):
+    (folder := tmp_path / "recordings").mkdir()
+    for file in (folder / "a.wav", folder / "b.wav"):
+        file.touch()
+    main([write(name, content), write("h.py", HYPS), "--recordings", str(folder), *flags])
+    assert capsys.readouterr().out == "40.00\n"
+
+
+def test_a_fault_in_a_table_names_the_flag_that_mends_it(write):
+    write("a.wav", "")
+    with pytest.raises(UserError, match=r"(?s)t.csv, line 1: .* as --encoding"):
+        main([write("t.csv", "a.wav;naïve".encode("cp1252")), write("h.py", HYPS)])
+
+
+def test_files_in_the_wrong_place_are_named(write, tmp_path):
+    hypotheses = write("h.py", HYPS)
+    for arguments, message in [
+        ([hypotheses, write("t.csv", "a.wav,x")], "references first"),
+        ([write("t.xlsx", b"PK\x03\x04\xff"), hypotheses], "Save it as CSV"),
+        ([str(tmp_path), hypotheses], "is a folder"),
+        (["t.zip", hypotheses, "--encoding", "cp1252"], "Remove the flags for tables"),
+        ([write("r.py", REFS), hypotheses, "--out", hypotheses], "the command reads it"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            main(arguments)
+    assert Path(hypotheses).read_text() == HYPS

@@ -76,6 +76,9 @@ def test_outputs_are_written_to_hdf():
 def test_hypotheses_are_written_from_labels_and_from_strings():
     run(FORWARD, "forward_callback = HypothesisWriter('a.py.gz', vocabulary, name='labels')")
     assert read_texts("a.py.gz") == {f"seq-{i}": " ".join("abcd"[n] for n in frames(i).argmax(1)) for i in range(5)}
+    options = {"vocab_file": None, "labels": list("abcd"), "unknown_label": None}
+    run(FORWARD, f"forward_callback = HypothesisWriter('a.py', {options}, name='labels')")
+    assert read_texts("a.py") == read_texts("a.py.gz")
     run(FORWARD, "forward_callback = HypothesisWriter('b.py', name='text')")
     assert read_texts("b.py")["seq-2"] == 'it\'s "seq-2"'
 
@@ -85,6 +88,7 @@ def test_hypotheses_are_written_from_labels_and_from_strings():
     [
         ("HypothesisWriter('a.py', name='labels')", "pass their vocabulary"),
         ("HypothesisWriter('a.py', name='txt')", "Did you mean 'text'"),
+        ("HypothesisWriter('a.py', 'chars.vocab')", "got the path 'chars.vocab' as its vocabulary"),
         ("HDFOutputWriter('config.py')", "exists already"),
     ],
 )

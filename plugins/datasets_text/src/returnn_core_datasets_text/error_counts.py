@@ -64,15 +64,19 @@ def compare_texts(
     """
     missing = [tag for tag in references if tag not in hypotheses]
     if missing:
+        remedy = "Add them, with an empty text if need be."
+        if len(missing) == len(references):
+            remedy = "Check that both are of the same data, and spell their tags alike."
         raise UserError(
             f"{len(missing)} of {len(references)} references have no hypothesis: {examples(missing)}. "
-            f"The hypotheses have tags such as {examples(hypotheses)}. Add them, with an empty text if need be."
+            f"The hypotheses have tags such as {examples(hypotheses)}. {remedy}"
         )
     extra = [tag for tag in hypotheses if tag not in references]
+    problem = f"{len(extra)} of {len(hypotheses)} hypotheses have no reference: {examples(extra)}."
     if extra and expect_full:
-        raise UserError(f"{len(extra)} hypotheses have no reference: {examples(extra)}. Add their references.")
+        raise UserError(f"{problem} Add their references.")
     if extra:
-        log.warning("Leaving out %d hypotheses that have no reference: %s.", len(extra), examples(extra))
+        log.warning("%s They are left out.", problem)
     return sum((count_errors(text, hypotheses[tag]) for tag, text in references.items()), ErrorCounts())
 
 

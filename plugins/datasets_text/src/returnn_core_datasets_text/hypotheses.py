@@ -2,7 +2,7 @@
 
 import gzip
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,11 @@ from returnn_core_datasets_text.sentence_pieces import SentencePieces
 
 def labels_to_text(labels: Iterable[int], vocabulary: Vocabulary) -> str:
     """The plain text of a sequence of label ids: subwords are joined, and begin, end and padding labels left out."""
+    if isinstance(vocabulary, Mapping | str | os.PathLike):
+        raise UserError(
+            f"labels_to_text got {vocabulary!r:.80} as its vocabulary. "
+            "Make one once, with Vocabulary.create_vocab(**options), and pass that."
+        )
     markers = {vocabulary.bos_label_id, vocabulary.eos_label_id, vocabulary.pad_label_id}
     ids = [label for label in map(int, labels) if label not in markers]
     if ids and not 0 <= min(ids) <= max(ids) < vocabulary.num_labels:
@@ -59,17 +64,28 @@ class HypothesisWriter:
     """A `forward_callback` that writes `{'tag': 'text', ...}`, which `returnn-core wer` and i6_core read.
 
     The output `name` holds a string for each sequence, or label ids. Those need `vocabulary`, unless their sparse dim
-    has one. The file is gzipped if `path` ends in `.gz`, and appears or is replaced when the task has finished.
+    has one. It may be a dict, as for a dataset's `targets`. The file is gzipped if `path` ends in `.gz`, and appears
+    or is replaced when the task has finished.
     """
 
-    def __init__(self, path: FilePath, vocabulary: Vocabulary | None = None, *, name: str = "output") -> None:
+    def __init__(
+        self, path: FilePath, vocabulary: Vocabulary | Mapping[str, Any] | None = None, *, name: str = "output"
+    ) -> None:
+        if isinstance(vocabulary, str | os.PathLike):
+            raise UserError(
+                f"HypothesisWriter got the path {os.fspath(vocabulary)!r} as its vocabulary. "
+                "Pass what the dataset has as targets: a dict with class and file, or a Vocabulary."
+            )
         self._path = os.fspath(path)
-        self._vocabulary = vocabulary
+        self._given_vocabulary = vocabulary
+        self._vocabulary: Vocabulary | None = None
         self._name = name
         self._texts: dict[str, str] = {}
 
     def init(self, **_: Any) -> None:
         self._texts = {}
+        given = self._given_vocabulary  # Only now, as `vocab build` loads the config before the file exists.
+        self._vocabulary = Vocabulary.create_vocab(**given) if isinstance(given, Mapping) else given
         folder = os.path.dirname(self._path) or "."
         try:
             os.makedirs(folder, exist_ok=True)
@@ -92,7 +108,8 @@ class HypothesisWriter:
             content = gzip.compress(content, mtime=0)
         with atomic_file(self._path) as temporary, open(temporary, "wb") as file:
             file.write(content)
-        log.info("Wrote %d hypotheses to %s.", len(self._texts), self._path)
+        noun = "hypothesis" if len(self._texts) == 1 else "hypotheses"
+        log.info("Wrote %d %s to %s.", len(self._texts), noun, self._path)
 
     def _text(self, output: Tensor) -> str:
         if output.dtype == "string" and not output.dims:

@@ -1,6 +1,5 @@
 """The texts of a dataset that is named on the command line."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,18 +13,10 @@ def is_dataset(argument: str) -> bool:
     return argument.lstrip().startswith("{") or argument.endswith(".zip")
 
 
-def is_table(argument: str) -> bool:
-    """Whether this is a table of audio files and their transcripts, which lies in the folder of those files."""
-    return argument.lower().endswith((".csv", ".tsv"))
-
-
 def texts_of(
     argument: str, name: str | None, key: str | None, overrides: Sequence[tuple[str, str]]
 ) -> Iterator[tuple[str, str]]:
-    """The tags and texts of one pass over a dataset. With `name`, `argument` is a config that has this dataset.
-
-    Without `key`, the texts are those that a model learns from, so `targets_post_process` applies.
-    """
+    """The tags and texts of one pass over a dataset. With `name`, `argument` is a config that has this dataset."""
     spec: Any = argument
     defaults: dict[str, Any] = {}
     if name:
@@ -34,10 +25,13 @@ def texts_of(
         start_config([], overrides)
         if argument.endswith(".zip"):
             spec = {"class": "OggZipDataset", "path": argument, "audio": None, "targets": None}
-        elif is_table(argument):
-            folder = os.path.dirname(argument) or "."
-            spec = {"class": "AudioFilesDataset", "path": folder, "transcripts": argument, "targets": None}
-            name = f"{argument}, as a table of the recordings in its folder"
+    yield from read_dataset(spec, name, key, defaults)
+
+
+def read_dataset(
+    spec: Any, name: str | None, key: str | None, defaults: dict[str, Any] | None = None
+) -> Iterator[tuple[str, str]]:
+    """Without `key`, the texts are those that a model learns from, so `targets_post_process` applies."""
     spec = dataset_dict(spec)
 
     process = text_processor(None)
@@ -47,7 +41,7 @@ def texts_of(
         if key is None:
             process = text_processor(post_process)
         spec |= {"audio": None, "targets": None}
-    with open_dataset(spec, name=name, defaults=defaults) as dataset:
+    with open_dataset(spec, name=name, defaults=defaults or {}) as dataset:
         epochs = range(1, (dataset.epochs_per_pass or 1) + 1)
         for tag, text in iter_texts(dataset, key, epochs):
             yield tag, process(text)

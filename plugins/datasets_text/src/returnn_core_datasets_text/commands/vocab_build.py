@@ -11,8 +11,9 @@ import numpy as np
 
 from returnn_core import UserError
 from returnn_core.kit import command_parser, log, parse_literal, parse_with_overrides, text_processor, whole_number
-from returnn_core_datasets_text.commands.datasets import is_dataset, is_table, texts_of
-from returnn_core_datasets_text.commands.files import is_text_dict, write_file
+from returnn_core_datasets_text.commands import tables
+from returnn_core_datasets_text.commands.datasets import is_dataset, texts_of
+from returnn_core_datasets_text.commands.files import check_output, is_text_dict, refuse_config_as_text, write_file
 from returnn_core_datasets_text.lines import MAX_LINE_BYTES, Lines, open_lines
 from returnn_core_datasets_text.tagged_texts import read_texts
 
@@ -23,6 +24,7 @@ _LINES_AT_ONCE = 1 << 14
 
 def main(arguments: list[str]) -> None:
     options, overrides = parse_with_overrides(_parser(), arguments)
+    check_output(options.output, options.sources)
     if os.path.lexists(options.output) and not options.force:
         raise UserError(f"{options.output} exists, and models may rely on its ids. Add --force to replace it.")
     if options.output.endswith((".pkl", ".pkl.gz")):
@@ -55,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SOURCE",
         nargs="+",
         help="lines of text, a Bliss corpus, a dict {tag: text}, an audio archive, "
-        "a table of transcripts in the folder of its recordings, a dataset dict or a config",
+        "a table of transcripts, a dataset dict or a config",
     )
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
     parser.add_argument(
@@ -75,13 +77,19 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--dataset", metavar="NAME", help="SOURCE is a config, and this dataset has the text")
     parser.add_argument("--key", help="the dataset's key with the text (default: raw, orth or text)")
     parser.add_argument("--force", action="store_true", help="replace an existing file")
+    tables.add_table_flags(parser)
     return parser
 
 
 def _texts(options: argparse.Namespace, overrides: Sequence[tuple[str, str]]) -> Iterator[str]:
     for source in options.sources:
-        if options.dataset or is_dataset(source) or is_table(source):
+        tables.refuse_spreadsheet_or_folder(source)
+        if options.dataset or is_dataset(source):
+            tables.refuse_table_flags(options, source)
             yield from (text for _, text in texts_of(source, options.dataset, options.key, overrides))
+            continue
+        if tables.has_table_ending(source) or tables.has_table_flags(options):
+            yield from (text for _, text in tables.table_texts(source, options, overrides))
             continue
         if overrides or options.key:
             raise UserError(f"--key and ++key are for datasets, but {source} is read as text. Add --dataset NAME.")
@@ -89,13 +97,13 @@ def _texts(options: argparse.Namespace, overrides: Sequence[tuple[str, str]]) ->
         head = b"\n".join(lines.read(np.arange(min(len(lines), 100)))).decode(errors="replace")
         if is_text_dict(head):
             yield from read_texts(source).values()
-        elif head.startswith("#!") or source.endswith((".config", ".py")):
-            raise UserError(f"{source} looks like a config. Name the dataset with its text, as in --dataset train.")
         elif source.removesuffix(".gz").endswith((".json", ".jsonl")):
             raise UserError(
                 f"{source} does not start as a dict {{tag: text}}. Correct that, or give plain lines of text."
             )
         else:
+            refuse_config_as_text(source, head)
+            tables.refuse_table_as_text(source, head)
             yield from _decoded(lines)
 
 
@@ -129,7 +137,8 @@ def _count_labels(texts: Iterable[str], options: argparse.Namespace) -> tuple[by
         raise UserError(f"None of the {len(found)} {options.type} is left. Raise --size, or lower --min-count.")
     left_out = sum(counts[label] for label in found[len(kept) :])
     labels = special + sorted(kept)
-    log.info("%d labels. They cover all but %d of the %d %s.", len(labels), left_out, counts.total(), options.type)
+    covered = f"all but {left_out}" if left_out else "all"
+    log.info("%d labels. They cover %s of the %d %s.", len(labels), covered, counts.total(), options.type)
     # A dict literal, since a file of lines cannot hold every white space character as a label.
     entries = "".join(f"{label!r}: {index},\n" for index, label in enumerate(labels))
     return f"{{\n{entries}}}\n".encode(), spec

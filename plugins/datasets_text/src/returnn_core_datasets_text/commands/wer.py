@@ -4,26 +4,25 @@ import argparse
 import json
 import sys
 import unicodedata
+from collections.abc import Sequence
 
 import attrs
 
 from returnn_core import UserError
 from returnn_core.kit import command_parser, error_context, examples, log, parse_with_overrides, read_text
-from returnn_core_datasets_text.commands.datasets import is_dataset, is_table, texts_of
-from returnn_core_datasets_text.commands.files import is_text_dict, write_file
+from returnn_core_datasets_text.commands import tables
+from returnn_core_datasets_text.commands.datasets import is_dataset, texts_of
+from returnn_core_datasets_text.commands.files import check_output, is_text_dict, refuse_config_as_text, write_file
 from returnn_core_datasets_text.error_counts import ErrorCounts, compare_texts, count_errors
 from returnn_core_datasets_text.tagged_texts import parse_texts
 
 
 def main(arguments: list[str]) -> None:
     options, overrides = parse_with_overrides(_parser(), arguments)
-    hypotheses = _read(options.hyps, options.format)
-    if options.dataset or is_dataset(options.refs) or (is_table(options.refs) and not options.format):
-        references = dict(texts_of(options.refs, options.dataset, options.key, overrides))
-    elif overrides or options.key:
-        raise UserError("--key and ++key are for references from a dataset. Add --dataset NAME, or remove them.")
-    else:
-        references = _read(options.refs, options.format)
+    if options.out:
+        check_output(options.out, [options.refs, options.hyps])
+    hypotheses = _hypotheses(options.hyps, options.format)
+    references = _references(options, overrides)
 
     if options.format == "lines":
         _drop_last_blank_lines(references, len(hypotheses))
@@ -58,8 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "refs",
         metavar="REFS",
-        help="a file of texts, an audio archive, a table of transcripts in the folder of its recordings, "
-        "a dataset dict or a config",
+        help="a file of texts, an audio archive, a table of transcripts, a dataset dict or a config",
     )
     parser.add_argument("hyps", metavar="HYPS", help="a file of texts")
     parser.add_argument(
@@ -73,11 +71,39 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--cer", action="store_true", help="give the character error rate in place of the word rate")
     parser.add_argument("--json", action="store_true", help="print both rates and all counts as one JSON object")
     parser.add_argument("--out", metavar="FILE", help="also write the rate to this file")
+    tables.add_table_flags(parser)
     return parser
 
 
-def _read(path: str, line_format: str | None) -> dict[str, str]:
-    content = read_text(path).replace("\n\ufeff", "\n")  # Joined files have byte order marks inside.
+def _references(options: argparse.Namespace, overrides: Sequence[tuple[str, str]]) -> dict[str, str]:
+    path = options.refs
+    tables.refuse_spreadsheet_or_folder(path)
+    if options.dataset or is_dataset(path):
+        tables.refuse_table_flags(options, path)
+        return dict(texts_of(path, options.dataset, options.key, overrides))
+    if tables.has_table_flags(options) or (tables.has_table_ending(path) and not options.format):
+        return dict(tables.table_texts(path, options, overrides))
+    if overrides or options.key:
+        raise UserError("--key and ++key are for references from a dataset. Add --dataset NAME, or remove them.")
+    content = read_text(path)
+    if not options.format and content.strip() and not is_text_dict(content):
+        refuse_config_as_text(path, content)
+        tables.refuse_table_as_text(path, content)
+    return _parse(content, path, options.format)
+
+
+def _hypotheses(path: str, line_format: str | None) -> dict[str, str]:
+    swapped = f"{path} stands in the place of the hypotheses. Name the references first and the hypotheses second."
+    if is_dataset(path):
+        raise UserError(swapped)
+    content = read_text(path)
+    if tables.has_table_ending(path) and not line_format and not is_text_dict(content):
+        raise UserError(f"{swapped} If each of its lines has a tag and a hypothesis, add --format kaldi.")
+    return _parse(content, path, line_format)
+
+
+def _parse(content: str, path: str, line_format: str | None) -> dict[str, str]:
+    content = content.replace("\n\ufeff", "\n")  # Joined files have byte order marks inside.
     if is_text_dict(content):
         return parse_texts(content, path)
     if not content.strip() and line_format != "lines":
@@ -116,9 +142,8 @@ def _warn_of_invisible_errors(references: dict[str, str], hypotheses: dict[str, 
             tags.append(tag)
     if tags:
         log.warning(
-            "%d texts have errors that come only from separate accents, tabs or no-break spaces: %s. "
+            "These texts have errors that come only from separate accents, tabs or no-break spaces: %s. "
             "Bring both files to Unicode's form NFC, with plain spaces.",
-            len(tags),
             examples(tags),
         )
 
