@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from tqdm import tqdm
 from transformers import WhisperForConditionalGeneration, WhisperProcessor, logging
 
 from returnn_core import UserError, open_dataset
@@ -27,7 +28,7 @@ def transcribe(name: str, archive: Path) -> dict[str, str]:
     audio = {"features": "raw", "sample_rate": RATE, "resample": True, "peak_normalization": False}
     hypotheses = {}
     with open_dataset({"class": "OggZipDataset", "path": archive, "audio": audio, "targets": None}) as dataset:
-        for seq in dataset.epoch(1):
+        for seq in tqdm(dataset.epoch(1), unit=" recordings"):
             features = processor(seq.data["data"][:, 0], sampling_rate=RATE, return_tensors="pt").input_features
             tokens = model.generate(features, language="english", task="transcribe", max_new_tokens=MAX_TOKENS)
             hypotheses[seq.tag] = normalise(processor.decode(tokens[0], skip_special_tokens=True))
