@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,19 @@ def test_users_state_ends_as_in_an_unbroken_run(interruption, status):
     assert run(COUNTING) == expected
 
 
+def own_observer(method):
+    return f"from returnn_core_engine_torch import Observer\nclass Own(Observer):\n {method}\nobservers = [Own]"
+
+
+def test_what_would_stay_without_effect_gets_a_warning(capsys):
+    methods = "def on_epoch_end(self): pass\n def epoch_time(self): pass\n def step_ended(self, *_): pass"
+    run(own_observer(methods), "tensorboard_opts, num_epochs = {'log_dir': 'board'}, 1")
+    output = "".join(capsys.readouterr())
+    assert "the method on_epoch_end of the observer Own. Did you mean epoch_ended?" in output
+    assert "Add use_tensorboard = True" in output
+    assert "epoch_time" not in output
+
+
 @pytest.mark.parametrize(
     ("keys", "fragment"),
     [
@@ -61,6 +75,9 @@ def test_users_state_ends_as_in_an_unbroken_run(interruption, status):
         ("saved_state = {'d': {'f': [print]}}", "saved_state['d']['f'][0] is of the type builtin_function"),
         ("saved_state = {'l': [2 * torch.ones(1, requires_grad=True)]}", "Keep its detach()"),
         ("observers = [print]", "Use a list of subclasses of Observer"),
+        (own_observer("def epoch_scored(self, epoch): pass"), "Define it as epoch_scored(self, epoch, scores)"),
+        (own_observer("def __init__(self, config): pass"), "The observer Own needs arguments"),
+        (own_observer("def state_dict(self): return 1"), "no load_state_dict"),
         ("torch_profile = {'schedule': {'activ': 1}}", "Did you mean 'active'?"),
         ("torch_profile = {'record_shape': True}", "Did you mean 'record_shapes'?"),
         ("torch_profile = {'ranks': [1]}", "Use numbers from 0 to 0"),
@@ -127,6 +144,13 @@ def test_wandb_gets_one_run_across_a_restart():
     assert [row["_step"] for row in rows if "train_step/learning_rate" in row] == [0, 2, 4, 6, 8, 10]
     dev = {row["epoch"]: row["dev/ce"] for row in rows if "dev/ce" in row}
     assert dev == {epoch: own["dev_loss_ce"] for epoch, (_, own) in scores().items()}
+
+    # This training counts from step 0 again, and wandb drops the steps that a run already has.
+    shutil.rmtree("models")
+    os.remove("learning_rates")
+    write_config(keys, "num_epochs = 1")
+    run_fork(**offline)
+    assert len({folder.name.split("-")[-1] for folder in Path("wandb").glob("offline-run-*")}) == 2
 
 
 def profiled_steps():

@@ -15,13 +15,14 @@ from returnn_core_engine_torch.device import Precision, choose_device, wanted_de
 from returnn_core_engine_torch.forwarding import require_callback_methods
 from returnn_core_engine_torch.job import TorchJob
 from returnn_core_engine_torch.job.preload import PreloadEntry
-from returnn_core_engine_torch.observers import lovely_tensors, tensorboard
+from returnn_core_engine_torch.observers import lovely_tensors, tensorboard, wandb
 from returnn_core_engine_torch.optimization.optimizer import build_optimizer
 from returnn_core_engine_torch.optimization.updater import Updater
 from returnn_core_engine_torch.runner import Runner
 from returnn_core_engine_torch.weights.model import count_parameters
 from returnn_core_training.check import Examination, ModelReport
 from returnn_core_training.observers import Observers
+from returnn_core_training.observers.mistakes import check_observer
 from returnn_core_training.resume import StartState
 
 _CPU = torch.device("cpu")
@@ -111,6 +112,10 @@ def _check_observers(examination: Examination[TorchJob]) -> None:
     if "tensorboard_opts" not in examination.faulty_keys:
         examination.findings.attempt(lovely_tensors.observe, examination.job.config)
         examination.findings.attempt(tensorboard.observe, examination.job.config)
+    if "wandb_opts" not in examination.faulty_keys:
+        examination.findings.attempt(wandb.observe, examination.job.config)
+    for given in examination.job.monitoring.observers:
+        examination.findings.attempt(check_observer, given)
 
 
 def _check_forward_callback(examination: Examination[TorchJob]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from returnn_core import Config, UserError
-from returnn_core.kit import check_options
+from returnn_core.kit import check_options, log
 from returnn_core_engine_torch.job.observers import LOG_INTERVAL, ObserverKeys, TrackerOptions
 from returnn_core_training.observers import Observer, Pass, Run, Step
 
@@ -15,6 +15,8 @@ def observe(config: Config) -> Observer | None:
     """Checks the options. Nothing is written before the run starts."""
     keys = ObserverKeys.parse(config)
     if not keys.use_tensorboard:
+        if config.typed_value("tensorboard_opts") and not config.has("use_tensorboard"):
+            log.warning("tensorboard_opts has no effect by itself. Add use_tensorboard = True.")
         return None
     try:
         from torch.utils.tensorboard import SummaryWriter

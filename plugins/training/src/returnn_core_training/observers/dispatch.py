@@ -11,6 +11,7 @@ from returnn_core.kit import examples, get_registry, log
 from returnn_core_training.data import Filler
 from returnn_core_training.job import Job
 from returnn_core_training.observers.interface import Observer, Pass, Run, Step
+from returnn_core_training.observers.mistakes import check_observer
 from returnn_core_training.observers.users_state import SavedObject, require_plain_data
 
 T = TypeVar("T")
@@ -137,6 +138,7 @@ def open_observers(job: Job, backend: str, resources: ExitStack) -> Observers:
             resources.callback(observer.close)
             members.append(observer)
     for given in job.monitoring.observers:
+        check_observer(given)
         observer = given() if isinstance(given, type) else given
         resources.callback(observer.close)
         members.append(observer)
