@@ -21,8 +21,7 @@ from returnn_core_engine_torch.optimization.updater import Updater
 from returnn_core_engine_torch.runner import Runner
 from returnn_core_engine_torch.weights.model import count_parameters
 from returnn_core_training.check import Examination, ModelReport
-from returnn_core_training.observers import Observers
-from returnn_core_training.observers.mistakes import check_observer
+from returnn_core_training.observers import Observers, check_observer
 from returnn_core_training.resume import StartState
 
 _CPU = torch.device("cpu")

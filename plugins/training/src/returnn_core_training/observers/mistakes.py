@@ -14,7 +14,7 @@ _LIKENESS = 0.8  # Enough for `epoch_end`, too much for a helper such as `epoch_
 
 
 def check_observer(given: Any) -> None:
-    """`given` is an entry of the key `observers`: a class or an object. None of its code runs."""
+    """Refuses a faulty entry of the key `observers`, which is a class or an object. None of its code runs."""
     kind = given if isinstance(given, type) else type(given)
     if given is kind and not _takes(kind, 0):
         raise UserError(
