@@ -35,6 +35,11 @@ def test_usual_entries_are_decoded_together(seed):
     assert_agrees(decode_batch(entries), entries)
 
 
+def test_alignments_may_end_at_any_step():
+    entries = [alignment_block(runs([run % 3 for run in range(count) for _ in "ab"])) for count in range(1, 100)]
+    assert_agrees(decode_batch(entries), entries)
+
+
 def test_a_damaged_entry_is_declined_or_read_alike():
     random = np.random.default_rng(0)
     whole = usual_entries(0)

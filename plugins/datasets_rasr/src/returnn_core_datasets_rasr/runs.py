@@ -16,7 +16,7 @@ _STEPS_AT_ONCE = 32
 _CODES = np.arange(256, dtype=np.uint8).view(np.int8).astype(np.int64)
 _WORDS = np.maximum(_CODES, 1)
 _ITEMS_PER_WORD = np.where(_CODES > 0, 1, -_CODES)
-_ITEMS = _WORDS * _ITEMS_PER_WORD
+_ITEMS = (_WORDS * _ITEMS_PER_WORD).astype(np.int16)
 _BYTES = 1 + U32.size * _WORDS
 _ITEMS_AND_BYTES = list(zip(_ITEMS.tolist(), _BYTES.tolist(), strict=True))
 
@@ -46,6 +46,8 @@ def find_runs_in_step(content: bytes, starts: Indices, counts: Indices) -> tuple
 
     Gives the offsets of all runs, and where each alignment's runs end. None if they do not fit the counts.
     """
+    if len(content) >= 2**31:
+        return None
     codes = np.frombuffer(content, np.uint8)
     found = []
     ends = starts.copy()
@@ -62,17 +64,19 @@ def find_runs_in_step(content: bytes, starts: Indices, counts: Indices) -> tuple
         ends[rows] = offsets[is_run.sum(axis=0), np.arange(len(rows))]
         if missing.min() < 0 or ends.max() > len(codes):
             return None
-    return np.sort(np.concatenate(found, dtype=np.int32)).astype(np.int64), ends
+    heads = np.sort(np.concatenate(found, dtype=np.int32))  # It sorts faster than 64 bits.
+    return heads.astype(np.int64), ends
 
 
-def _walk(codes: Array, starts: Indices) -> tuple[Indices, Indices]:
+def _walk(codes: Array, starts: Indices) -> tuple[Indices, Array]:
     """The offsets and items of the next runs, with a row for each step. It does not stop to ask who is done."""
-    offsets = [starts]
-    found = []
-    for _ in range(_STEPS_AT_ONCE):
-        found.append(codes.take(offsets[-1], mode="clip"))
-        offsets.append(offsets[-1] + _BYTES.take(found[-1]))
-    return np.array(offsets), _ITEMS.take(np.array(found))
+    offsets = np.empty((_STEPS_AT_ONCE + 1, len(starts)), np.int64)
+    found = np.empty((_STEPS_AT_ONCE, len(starts)), np.uint8)
+    offsets[0] = starts
+    for here, after, code in zip(offsets[:-1], offsets[1:], found, strict=True):
+        codes.take(here, mode="clip", out=code)
+        np.add(here, _BYTES.take(code, mode="clip"), out=after)
+    return offsets, _ITEMS.take(found, mode="clip")
 
 
 def read_runs(content: bytes, heads: Indices) -> tuple[Array, Indices]:
@@ -82,8 +86,9 @@ def read_runs(content: bytes, heads: Indices) -> tuple[Array, Indices]:
     words_before = word_counts.cumsum() - word_counts
     offsets = (heads + 1 - U32.size * words_before).repeat(word_counts)
     offsets += np.arange(0, U32.size * len(offsets), U32.size)
-    word_at_each_byte: Array = np.ndarray(len(content) - U32.size + 1, "<u4", content, strides=(1,))
-    return word_at_each_byte[offsets], _ITEMS_PER_WORD[codes].repeat(word_counts)
+    # NumPy gathers raw bytes faster than numbers that are not aligned.
+    word_at_each_byte: Array = np.ndarray(len(content) - U32.size + 1, "V4", content, strides=(1,))
+    return word_at_each_byte[offsets].view("<u4"), _ITEMS_PER_WORD[codes].repeat(word_counts)
 
 
 def item_times(words: Array, repeats: Indices, count: int) -> Indices:
