@@ -1,12 +1,14 @@
 import os
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datasets_huggingface.helpers import SAMPLES, SAVED, TEXT, read_all, spec, write_arrow
+from datasets_huggingface.helpers import AUDIO, SAMPLES, SAVED, TEXT, noise, read_all, spec, wav, write_arrow
 from returnn_core import UserError, open_dataset
 
 TABLE = {"feat": {"dtype": "float32", "shape": [None, 3]}, "text": TEXT}
@@ -90,3 +92,19 @@ def test_open_files_hold_no_descriptors(tmp_path, sample):
     with open_dataset({key: [path] * 20 if value == path else value for key, value in described.items()}) as dataset:
         assert len(list(dataset.epoch(1))) >= 60
         assert path not in [descriptor.resolve() for descriptor in Path("/proc/self/fd").iterdir()]
+
+
+SHRINKING = """
+import os, numpy, returnn_core, returnn_core_datasets_audio as audio
+load = audio.Clip.load
+audio.Clip.load = lambda *arguments: os.truncate(SPEC["dataset_opts"], 0) or load(*arguments)
+returnn_core.open_dataset(SPEC).epoch(1).read(numpy.arange(2))
+"""
+
+
+def test_a_file_that_shrinks_while_audio_is_decoded_is_an_error(tmp_path):
+    path = write_arrow(tmp_path / "a.arrow", {"id": ["a", "b"], "audio": 2 * [wav(noise(0))]}, audio=AUDIO)
+    script = f"SPEC = {spec(str(path), {'audio': SAMPLES})!r}" + SHRINKING
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)  # A fault is SIGBUS.
+    assert result.returncode == 1
+    assert f"{path} has changed" in result.stderr
