@@ -125,6 +125,7 @@ def test_statistics_are_written_as_vectors_that_load_again():
     stats.collect([[1, 2], [3, 8]])
     stats.dump("stats", stream, "train ")
     assert (load_txt_vector("stats.mean.txt"), load_txt_vector("stats.std_dev.txt")) == ([2, 5], [1, 3])
+    assert Path("stats.info.txt").read_text() == '{\n"num_seqs": 1,\n"total_data_len": 2,\n}\n'
     assert stream.getvalue().startswith("train Stats:\n  1 seqs, 2 total frames")
     Path("bad.txt").write_text("1\n\n2,5\n")
     with pytest.raises(UserError, match=r"bad\.txt, line 3"):

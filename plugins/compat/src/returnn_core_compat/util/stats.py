@@ -1,6 +1,7 @@
 """`Stats`: the running mean, deviation and range of each feature."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -49,7 +50,10 @@ class Stats:
     def dump(
         self, output_file_prefix: str | None = None, stream: IO[str] | None = None, stream_prefix: str = ""
     ) -> None:
-        """Prints the figures. With a prefix, it also writes `<prefix>.mean.txt`, and so `std_dev`, `min` and `max`."""
+        """Prints the figures. With a prefix, it also writes `<prefix>.mean.txt`, and so `std_dev`, `min` and `max`.
+
+        `<prefix>.info.txt` gets the counts, as a dict literal.
+        """
         print(f"{stream_prefix}Stats:\n  {self.num_seqs} seqs, {self.total_data_len} total frames", file=stream)
         if not self.num_seqs:
             return
@@ -57,6 +61,9 @@ class Stats:
             print(f"  {name}: {self.format_str(value)}", file=stream)
             if output_file_prefix:
                 np.savetxt(f"{output_file_prefix}.{name}.txt", np.atleast_1d(value))
+        if output_file_prefix:
+            counts = f'{{\n"num_seqs": {self.num_seqs},\n"total_data_len": {self.total_data_len},\n}}\n'
+            Path(f"{output_file_prefix}.info.txt").write_text(counts)
 
     def __str__(self) -> str:
         if not self.num_seqs:
