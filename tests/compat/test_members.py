@@ -54,3 +54,20 @@ def test_dims_sort_by_name():
 
     dims = [returnn.tensor.Dim(size, name=name) for size, name in enumerate("bca")]
     assert [dim.name for dim in sorted(dims)] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "ids", "text"),
+    [
+        ([chr(byte) for byte in range(256)], [0xC3, 0xBC, 32, 97], "ü a"),
+        (["a", "b", " "], [0, 2, 1, 1], "a bb"),
+        (["a", "bb"], [0, 1], "a bb"),
+        (["<blank>", "a", "<blank>"], [1, 2], "a <blank>"),
+    ],
+)
+def test_the_labels_decide_how_a_vocabulary_joins_and_splits(labels, ids, text):
+    from returnn.datasets.util.vocabulary import Vocabulary
+
+    vocabulary = Vocabulary.create_vocab_from_labels(labels)
+    assert (vocabulary.get_seq_labels(ids), vocabulary.get_seq(text)) == (text, ids)
+    assert (vocabulary.labels, vocabulary.num_labels) == (labels, len(labels))

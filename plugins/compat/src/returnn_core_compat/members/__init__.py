@@ -4,7 +4,7 @@ from operator import attrgetter
 from typing import Any
 
 from returnn_core import Dim, Tensor
-from returnn_core_compat.members import configs, dims, tensors
+from returnn_core_compat.members import configs, dims, tensors, vocabularies
 
 
 class _OtherName:
@@ -29,7 +29,11 @@ _RAW_TENSOR = property(attrgetter("raw_tensor"), tensors.set_raw_tensor)
 
 MEMBERS: dict[str, dict[str, Any]] = {
     "returnn.config.Config": {"dict": property(configs.texts), "is_typed": configs.is_typed},
-    "returnn.datasets.util.vocabulary.Vocabulary": {"_vocab": _OtherName("vocab"), "_labels": _OtherName("labels")},
+    "returnn.datasets.util.vocabulary.Vocabulary": {
+        "_labels": _OtherName("labels"),
+        "_vocab": _OtherName("vocab"),
+        "create_vocab_from_labels": classmethod(vocabularies.from_labels),
+    },
     "returnn.frontend.attention.RelPosSelfAttention": {"_rel_shift": staticmethod(_rel_shift)},
     "returnn.frontend.encoder.conformer.ConformerConvSubsample": {
         "_dummy_in_dim": _OtherName("in_channel_dim"),
