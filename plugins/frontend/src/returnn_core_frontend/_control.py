@@ -6,7 +6,7 @@ from typing import Any
 import tree
 
 from returnn_core import Dim, Tensor, UserError
-from returnn_core_frontend._ops.common import sized_dim
+from returnn_core_frontend._ops.common import as_number, sized_dim
 from returnn_core_frontend._ops.creation import cast, convert_to_tensor, copy_to_device, full
 from returnn_core_frontend._ops.reductions import reduce_any
 from returnn_core_frontend.nested import mask_nested
@@ -20,11 +20,13 @@ def _truth(value: Any) -> bool:
         raise UserError(
             f"The condition {value} is not a scalar. Reduce it with reduce_any or reduce_all, or use where."
         )
-    return bool(value.raw_tensor if isinstance(value, Tensor) else value)
+    return bool(as_number(value, "The condition"))
 
 
-def _any(flags: Tensor) -> bool:
-    return _truth(reduce_any(flags, axis=flags.dims))
+def _any(flags: Tensor | bool) -> bool:
+    if isinstance(flags, Tensor):
+        flags = reduce_any(flags, axis=flags.dims)
+    return _truth(flags)
 
 
 def cond(pred: bool | Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
@@ -37,7 +39,7 @@ def cond(pred: bool | Tensor, true_fn: Callable[[], Any], false_fn: Callable[[],
 def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], initial: Any) -> Any:
     """The final state. With a condition per sequence, the loop ends when it has failed for each."""
     state, running = initial, cond(initial)
-    while _any(running) if isinstance(running, Tensor) else running:
+    while _any(running):
         if isinstance(running, Tensor) and running.dims:
             state = mask_nested(body(state), mask=running, mask_value=state)
             running = running & cond(state)
@@ -94,7 +96,9 @@ def _scan_along(dim: Dim, step: Callable[[Any, Any], Any], state: Any, xs: Any) 
     sizes = dim.get_size_tensor()
     for time in range(dim.get_dim_value()):
         new = step(tree.map_structure(lambda array: array and array[time], frames), state)  # noqa: B023
-        state = new if time < sizes.raw_tensor.min() else _advanced(state, new, sizes > time)
+        if time >= sizes.raw_tensor.min():
+            new = _advanced(state, new, sizes > time)
+        state = new
     return state
 
 
@@ -117,8 +121,15 @@ def _scan_while(
     running = full(dims=dims, fill_value=True, device="cpu")
     if ask_first:
         running = running & holds(state)
-    while _any(running := running if limit is None else running & (lengths < limit)):
+    while True:
+        if limit is not None:
+            running = running & (lengths < limit)
+        if not _any(running):
+            return state, lengths
         new = step(None, state)
-        lengths, running = lengths + cast(running, "int32"), running & holds(new)
-        state = _advanced(state, new, running) if dims else new if _truth(running) else state
-    return state, lengths
+        lengths = lengths + cast(running, "int32")
+        running = running & holds(new)
+        if dims:
+            state = _advanced(state, new, running)
+        elif _truth(running):
+            state = new

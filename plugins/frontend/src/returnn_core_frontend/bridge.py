@@ -102,16 +102,22 @@ def register_rf_members(model: torch.nn.Module) -> None:
     owners = deque([model])
     while owners:
         owner = owners.popleft()
-        for name, value in () if isinstance(owner, RFModuleAsPTModule) else list(vars(owner).items()):
-            if isinstance(value, Module | Parameter) and not _is_registered(value, model):
-                if isinstance(value, Module):
-                    owner._modules[name] = rf_module_to_pt_module(value)
-                else:
-                    store_parameter(owner, name, value, value.raw_tensor, aux_params_as_buffers=True)
-                # torch's own follows the attributes, and would stop at the rf module.
-                vars(model)["get_submodule"] = functools.partial(_registered_submodule, model)
+        if not isinstance(owner, RFModuleAsPTModule):
+            _register_attributes(owner, model)
         owners.extend(owner.children())
     _report_untrained(model)
+
+
+def _register_attributes(owner: torch.nn.Module, model: torch.nn.Module) -> None:
+    for name, value in list(vars(owner).items()):
+        if not isinstance(value, Module | Parameter) or _is_registered(value, model):
+            continue
+        if isinstance(value, Module):
+            owner._modules[name] = rf_module_to_pt_module(value)
+        else:
+            store_parameter(owner, name, value, value.raw_tensor, aux_params_as_buffers=True)
+        # torch's own follows the attributes, and would stop at the rf module.
+        vars(model)["get_submodule"] = functools.partial(_registered_submodule, model)
 
 
 def _is_registered(member: Module | Parameter, model: torch.nn.Module) -> bool:
@@ -122,8 +128,11 @@ def _is_registered(member: Module | Parameter, model: torch.nn.Module) -> bool:
 
 
 def _registered_submodule(model: torch.nn.Module, target: str) -> torch.nn.Module:
-    for name in target.split(".") if target else ():
-        if (child := model._modules.get(name)) is None:
+    if not target:
+        return model
+    for name in target.split("."):
+        child = model._modules.get(name)
+        if child is None:
             raise AttributeError(f"{model._get_name()} has no module {name!r}.")
         model = child
     return model
@@ -147,9 +156,14 @@ def _report_untrained(model: torch.nn.Module) -> None:
 
 
 def _listed_parameters(value: Any, depth: int = 4) -> Iterator[Parameter]:
-    if depth and isinstance(value, list | tuple | set | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            if isinstance(item, Module | Parameter):
-                yield from item.parameters() if isinstance(item, Module) else [item]
-            elif not isinstance(item, str | int | float):
-                yield from _listed_parameters(item, depth - 1)
+    if not depth or not isinstance(value, list | tuple | set | dict):
+        return
+    if isinstance(value, dict):
+        value = value.values()
+    for item in value:
+        if isinstance(item, Module):
+            yield from item.parameters()
+        elif isinstance(item, Parameter):
+            yield item
+        elif not isinstance(item, str | int | float):
+            yield from _listed_parameters(item, depth - 1)

@@ -67,16 +67,27 @@ class VarianceScaling(ParamInit):
         self.mode, self.distribution = mode or self.mode, distribution or self.distribution
 
     def _fill(self, values: torch.Tensor, generator: torch.Generator) -> None:
-        shape = tuple(values.shape) if values.ndim > 1 else (values.numel(),) * 2
-        fan_in, fan_out = shape if len(shape) == 2 else (size * math.prod(shape[2:]) for size in shape[1::-1])
+        fan_in, fan_out = _fans(values.shape)
         fan = choose("mode", self.mode, {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2})
         variance = self.scale / max(1.0, fan)
         kinds = {"uniform": None, "normal": True, "truncated_normal": True, "untruncated_normal": False}
         truncated = choose("distribution", self.distribution, kinds)
         if truncated is None:
             values.uniform_(-math.sqrt(3 * variance), math.sqrt(3 * variance), generator=generator)
+        elif truncated:
+            _fill_normal(values, generator, math.sqrt(variance) / _STDDEV_WITHIN_TWO, truncated)
         else:
-            _fill_normal(values, generator, math.sqrt(variance) / (_STDDEV_WITHIN_TWO if truncated else 1), truncated)
+            _fill_normal(values, generator, math.sqrt(variance), truncated)
+
+
+def _fans(shape: Sequence[int]) -> tuple[int, int]:
+    """The number of inputs and of outputs."""
+    if len(shape) < 2:
+        return math.prod(shape), math.prod(shape)
+    if len(shape) == 2:
+        return shape[0], shape[1]
+    kernel = math.prod(shape[2:])
+    return shape[1] * kernel, shape[0] * kernel
 
 
 class Glorot(VarianceScaling):

@@ -37,7 +37,9 @@ class TensorArray:
         """All items along that dim."""
         template = self.tensor_template
         if not self._items:
-            if (adopt(axis, Dim(0)) if lacks_sizes(axis) else axis).get_dim_value():
+            if lacks_sizes(axis):
+                adopt(axis, Dim(0))
+            if axis.get_dim_value():
                 raise UserError(f"An empty TensorArray cannot be stacked along {axis}. Fill it with push_back.")
             return zeros(
                 [axis, *template.dims],

@@ -46,6 +46,11 @@ class _Container(Module):
     def _convert(self, item: Any) -> Any:
         return item
 
+    def _name(self, key: int | str) -> str:
+        if isinstance(key, str):
+            return key
+        return self.keys()[key]
+
     def items(self) -> list[tuple[str, Any]]:
         """The names and items, in order."""
         return [(name, member) for name, member in self._members() if isinstance(member, self._item_types)]
@@ -80,7 +85,7 @@ class _Container(Module):
     def __getitem__(self, key: int | str | slice) -> Any:
         if isinstance(key, slice):
             return type(self)(dict(self.items()[key]))
-        return getattr(self, key if isinstance(key, str) else self.keys()[key])
+        return getattr(self, self._name(key))
 
     def __setitem__(self, key: int | str | slice, value: Any) -> None:
         if isinstance(key, slice):
@@ -88,7 +93,7 @@ class _Container(Module):
             items[key] = list(enumerate(value))
             self._set_items(items)
         else:
-            setattr(self, key if isinstance(key, str) else self.keys()[key], self._convert(value))
+            setattr(self, self._name(key), self._convert(value))
 
     def __delitem__(self, key: int | str | slice) -> None:
         items = self.items()

@@ -10,7 +10,7 @@ from returnn_core import Dim, Tensor, UserError
 from returnn_core_frontend._modules.linear import dim_match_priority_when_needed
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
-from returnn_core_frontend._ops.common import adopt, as_dim, like, masked, wrap
+from returnn_core_frontend._ops.common import adopt, as_dim, like, masked, raw_or_none, wrap
 from returnn_core_frontend._ops.conv import Sizes, conv, per_axis
 from returnn_core_frontend._switches import switch
 from returnn_core_frontend.init import Glorot
@@ -143,7 +143,6 @@ class TransposedConv1d(Module):
         batch = source.remaining_dims((self.in_dim, in_spatial_dim))
         raw = source.copy_compatible_to_dims_raw((*batch, self.in_dim, in_spatial_dim))
         shape = raw.shape[:-2]
-        bias = None if self.bias is None else self.bias.raw_tensor
         raw = raw.reshape(math.prod(shape), *raw.shape[-2:])
-        raw = F.conv_transpose1d(raw, self.filter.raw_tensor, bias, stride, output_padding=extra)
+        raw = F.conv_transpose1d(raw, self.filter.raw_tensor, raw_or_none(self.bias), stride, output_padding=extra)
         return wrap(raw.reshape(*shape, *raw.shape[1:]), (*batch, self.out_dim, out_dim), None, self.out_dim), out_dim

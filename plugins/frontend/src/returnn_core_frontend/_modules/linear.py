@@ -6,7 +6,7 @@ from returnn_core import Dim, Tensor, UserError
 from returnn_core.kit import to_device
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
-from returnn_core_frontend._ops.common import features_last, wrap
+from returnn_core_frontend._ops.common import features_last, raw_or_none, wrap
 from returnn_core_frontend._ops.packed import has_rows, packed_if_asked
 from returnn_core_frontend._switches import switch
 from returnn_core_frontend.init import Glorot
@@ -55,7 +55,7 @@ class Linear(Module):
         matrix = weight.raw_tensor
         if _leads_with(weight, self.in_dim):  # Not so if it is tied to an embedding.
             matrix = matrix.t()
-        out = F.linear(raw, matrix, None if bias is None else bias.raw_tensor)
+        out = F.linear(raw, matrix, raw_or_none(bias))
         if out.dtype is not matrix.dtype and bias is not None and not switch("rf_module_output_keep_dtype"):
             out = out.to(matrix.dtype)  # Under autocast, older behaviour versions add the bias in full precision.
         return wrap(out, (*rest, self.out_dim), None, self.out_dim)

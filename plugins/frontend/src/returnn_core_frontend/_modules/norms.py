@@ -9,7 +9,16 @@ from returnn_core import Dim, Tensor, UserError
 from returnn_core_frontend._context import is_training
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
-from returnn_core_frontend._ops.common import Axes, as_dim, as_dims, features_last, own_dims, with_first, wrap
+from returnn_core_frontend._ops.common import (
+    Axes,
+    as_dim,
+    as_dims,
+    features_last,
+    own_dims,
+    raw_or_none,
+    with_first,
+    wrap,
+)
 from returnn_core_frontend._ops.elementwise import rsqrt
 from returnn_core_frontend._ops.packed import has_rows, packed_if_asked
 from returnn_core_frontend._ops.shapes import merge_dims, split_dims
@@ -17,12 +26,6 @@ from returnn_core_frontend._ops.statistics import has_other_ranks, moments, norm
 from returnn_core_frontend._switches import switch
 
 __all__ = ["BatchNorm", "GroupNorm", "GroupNormSpatial", "LayerNorm", "RMSNorm"]
-
-
-def _raw(parameter: Tensor | None) -> Any:
-    if parameter is None:
-        return None
-    return parameter.raw_tensor
 
 
 def _in_dtype_of(raw: Any, source: Any) -> Any:
@@ -53,8 +56,10 @@ class _FeatureNorm(Module):
         if not is_in_order:
             dims = (*x.remaining_dims(features), *own_dims(x, features))
             raw = x.copy_compatible_to_dims_raw(dims)
-        out = self._normalise(raw if raw.dtype is weight.dtype else raw.to(weight.dtype), weight, _raw(self.bias))
-        result = wrap(_in_dtype_of(out, raw), dims, None, x.feature_dim)
+        if raw.dtype is not weight.dtype:
+            raw = raw.to(weight.dtype)
+        out = self._normalise(raw, weight, raw_or_none(self.bias))
+        result = wrap(_in_dtype_of(out, x.raw_tensor), dims, None, x.feature_dim)
         if is_in_order:
             return result
         return result.copy_transpose(x.dims)
@@ -141,10 +146,13 @@ class BatchNorm(Module):
         self.eps = eps
         self.use_mask = use_mask
         self.distributed = switch("rf_batch_norm_distributed", distributed)
-        self.running_mean = Parameter([in_dim], auxiliary=True, initial=0.0) if track_running_stats else None
-        self.running_variance = Parameter([in_dim], auxiliary=True, initial=1.0) if track_running_stats else None
-        self.gamma = Parameter([in_dim], initial=1.0) if affine else None
-        self.beta = Parameter([in_dim], initial=0.0) if affine else None
+        self.running_mean = self.running_variance = self.gamma = self.beta = None
+        if track_running_stats:
+            self.running_mean = Parameter([in_dim], auxiliary=True, initial=0.0)
+            self.running_variance = Parameter([in_dim], auxiliary=True, initial=1.0)
+        if affine:
+            self.gamma = Parameter([in_dim], initial=1.0)
+            self.beta = Parameter([in_dim], initial=0.0)
 
     def __call__(self, source: Tensor) -> Tensor:
         uses_batch = self.running_mean is None or is_training(BatchNorm.__call__)
@@ -162,7 +170,7 @@ class BatchNorm(Module):
             raw, rest = features_last(source, self.in_dim)
             if is_masked and self.running_mean is not None:
                 raw = raw.to(self.running_mean.raw_tensor.dtype)
-            state = map(_raw, (self.running_mean, self.running_variance, self.gamma, self.beta))
+            state = map(raw_or_none, (self.running_mean, self.running_variance, self.gamma, self.beta))
             out = F.batch_norm(raw.reshape(-1, raw.shape[-1]), *state, uses_batch, self.momentum, self.eps)  # type: ignore
             result = with_first(wrap(out.view(raw.shape), (*rest, self.in_dim)), source.dims)
         return wrap(_in_dtype_of(result.raw_tensor, source.raw_tensor), result.dims, None, self.in_dim)

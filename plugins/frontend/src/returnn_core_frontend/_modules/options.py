@@ -18,6 +18,12 @@ def is_given(option: Any) -> bool:
     return option is not None and option is not NotSpecified
 
 
+def given_or(option: Any, default: Any) -> Any:
+    if is_given(option):
+        return option
+    return default
+
+
 def build(option: Any, *args: Any, **defaults: Any) -> Any:
     """An instance is used as it is. A dict's own entries win over `defaults`."""
     defaults = {name: value for name, value in defaults.items() if value is not NotSpecified}

@@ -112,8 +112,10 @@ class Parameter(Tensor):
 
     @trainable.setter
     def trainable(self, trainable: bool | None) -> None:
-        self._trainable, raw = trainable, self.raw_tensor
-        raw.requires_grad_(not self._auxiliary and raw.is_floating_point() if trainable is None else trainable)
+        self._trainable = trainable
+        if trainable is None:
+            trainable = not self._auxiliary and self.raw_tensor.is_floating_point()
+        self.raw_tensor.requires_grad_(trainable)
 
     @property
     def auxiliary(self) -> bool:
@@ -153,8 +155,10 @@ class Parameter(Tensor):
 
         `key_dim` is the dim of `value` that stands for that part, or None for a position. All three may be lists.
         """
-        keys = [key] if isinstance(axis, Dim) else key
-        key_dims = [key_dim] if isinstance(axis, Dim) else key_dim or [None] * len(keys)
+        if isinstance(axis, Dim):
+            keys, key_dims = [key], [key_dim]
+        else:
+            keys, key_dims = key, key_dim or [None] * len(key)
         index: list[Any] = [slice(None)] * len(self.dims)
         dims: list[Dim | None] = list(self.dims)
         for place, own, dim in zip(self.get_axes_from_description(as_dims(axis)), keys, key_dims, strict=True):

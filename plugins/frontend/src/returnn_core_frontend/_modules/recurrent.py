@@ -13,7 +13,7 @@ from returnn_core.kit import to_device
 from returnn_core_frontend._context import is_training
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
-from returnn_core_frontend._ops.common import expanded, masked, union, without, wrap
+from returnn_core_frontend._ops.common import expanded, masked, raw_or_none, union, without, wrap
 from returnn_core_frontend._ops.creation import zeros
 from returnn_core_frontend._ops.positions import frame_dims
 from returnn_core_frontend._ops.regularisation import dropout_broadcast_default
@@ -53,7 +53,10 @@ class LSTM(Module):
             lengths = expanded(spatial_dim.get_size_tensor(device="cpu"), batch, source).reshape(-1)
             if bool((lengths == len(x)).all()):
                 lengths = None
-        out, h, c = self._run(x, h, c, lengths) if len(x) and count else (h.new_zeros(len(x), *h.shape), h, c)
+        if len(x) and count:
+            out, h, c = self._run(x, h, c, lengths)
+        else:
+            out = h.new_zeros(len(x), *h.shape)
         out = out.reshape(*out.shape[: len(time)], *shape, units)
         h, c = (wrap(part.reshape(*shape, units), (*batch, self.out_dim), None, self.out_dim) for part in (h, c))
         return wrap(out, (*time, *batch, self.out_dim), None, self.out_dim), LstmState(h=h, c=c)
@@ -109,9 +112,10 @@ class ZoneoutLSTM(LSTM):
             raise UserError(f"parts_order={parts_order!r} is no order of the letters i, f, c (also j or g) and o.")
 
     def _run(self, x: Any, h: Any, c: Any, lengths: Any) -> tuple[Any, Any, Any]:
-        recurrent, bias, outputs = self.rec_weight.raw_tensor, self.bias, []
+        recurrent = self.rec_weight.raw_tensor
+        outputs = []
         remaining = None if lengths is None else to_device(lengths, x.device)[:, None]
-        for time, fed in enumerate(F.linear(x, self.ff_weight.raw_tensor, None if bias is None else bias.raw_tensor)):
+        for time, fed in enumerate(F.linear(x, self.ff_weight.raw_tensor, raw_or_none(self.bias))):
             part = dict(zip(self.parts_order, (fed + F.linear(h, recurrent)).chunk(4, -1), strict=True))
             cell = (part["f"] + self.forget_bias).sigmoid() * c + part["i"].sigmoid() * part["j"].tanh()
             output = part["o"].sigmoid() * cell.tanh()

@@ -36,6 +36,12 @@ def as_number(value: Any, name: str) -> Any:
     return value
 
 
+def raw_or_none(optional: Tensor | None) -> Any:
+    if optional is None:
+        return None
+    return optional.raw_tensor
+
+
 def without(dims: Iterable[Dim], removed: Sequence[Dim]) -> tuple[Dim, ...]:
     """As `Tensor.remaining_dims`, but `removed` may have other dims too."""
     kept = list(dims)

@@ -18,6 +18,7 @@ from returnn_core_frontend._ops.common import (
     expanded,
     like,
     masked,
+    raw_or_none,
     replaced,
     wrap,
 )
@@ -30,7 +31,9 @@ Sizes = int | Dim | Sequence[int | Dim] | None
 
 
 def per_axis(value: Sizes, count: int, default: int = 1) -> list[int]:
-    items = list(value) if isinstance(value, Sequence) else [default if value is None else value] * count
+    if value is None:
+        return [default] * count
+    items = value if isinstance(value, Sequence) else [value] * count
     if len(items) != count:
         raise UserError(f"{value!r} does not have one entry for each of the {count} spatial dims.")
     return [item.get_dim_value() if isinstance(item, Dim) else item for item in items]
@@ -82,17 +85,18 @@ class _Windows(NamedTuple):
     def pad(self, raw: Any, padding: Any, value: float) -> tuple[Any, list[int]]:
         """The tensor and the symmetric padding that is left to the kernel, which saves a copy."""
         count = len(self.sizes)
-        if not isinstance(padding, str) or padding.lower() == "valid":
-            return raw, per_axis(0 if isinstance(padding, str) else padding, count)
+        if not isinstance(padding, str):
+            return raw, per_axis(padding, count)
+        if padding.lower() == "valid":
+            return raw, [0] * count
         totals = [(size - 1) * gap for size, gap in zip(self.sizes, self.dilations, strict=True)]
         if max(self.strides) > 1 and not switch("rf_use_consistent_same_padding"):
             axes = zip(totals, raw.shape[-count:], self.strides, strict=True)
             totals = [total - (length - 1) % stride for total, length, stride in axes]
         if all(isinstance(total, int) and total % 2 == 0 and total >= 0 for total in totals):  # Not if traced.
             return raw, [total // 2 for total in totals]
-        return F.pad(
-            raw, [side for total in reversed(totals) for side in (total // 2, total - total // 2)], value=value
-        ), [0] * count
+        sides = [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
+        return F.pad(raw, sides, value=value), [0] * count
 
     def average(self, raw: Any, padding: Any) -> Any:
         if max(self.dilations) > 1:
@@ -137,10 +141,8 @@ def conv(
     raw, sides = windows.pad(raw.reshape(math.prod(batch_shape), *raw.shape[len(batch) :]), padding, 0)
     (filter_in_dim,) = [dim for dim in filter.remaining_dims(filter_size) if dim is not out_dim][-1:] or [out_dim]
     weight = filter.copy_compatible_to_dims_raw((out_dim, filter_in_dim, *filter_size))
-    offset = None if bias is None else bias.raw_tensor
-    raw = (F.conv1d, F.conv2d, F.conv3d)[count - 1](
-        raw, weight, offset, windows.strides, sides, windows.dilations, groups or 1
-    )
+    kernel = (F.conv1d, F.conv2d, F.conv3d)[count - 1]
+    raw = kernel(raw, weight, raw_or_none(bias), windows.strides, sides, windows.dilations, groups or 1)
     return wrap(raw.reshape(*batch_shape, *raw.shape[1:]), (*batch, out_dim, *out_dims), None, out_dim), out_dims
 
 

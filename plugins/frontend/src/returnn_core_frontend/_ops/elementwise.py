@@ -117,8 +117,10 @@ def identity(x: Tensor) -> Tensor:
 
 def safe_log(a: Tensor, *, eps: float | None = None) -> Tensor:
     """`eps` defaults to the dtype's smallest positive number."""
-    info = torch.finfo(a.raw_tensor.dtype)
-    return log(clip_by_value(a, info.tiny * info.eps if eps is None else eps))
+    if eps is None:
+        info = torch.finfo(a.raw_tensor.dtype)
+        eps = info.tiny * info.eps
+    return log(clip_by_value(a, eps))
 
 
 def _on_one_device(operands: Sequence[Any]) -> Sequence[Any]:
@@ -184,7 +186,9 @@ def _bounded(on_tensors: Any, by_number: Any, on_numbers: Any, a: Any, b: Any) -
         a, b = b, a
     if not isinstance(a, Tensor):
         return on_numbers(a, b)
-    return _broadcast(on_tensors if isinstance(b, Tensor) else by_number, a, b)
+    if isinstance(b, Tensor):
+        return _broadcast(on_tensors, a, b)
+    return _broadcast(by_number, a, b)
 
 
 def maximum(a: Operand, b: Operand, *others: Operand) -> Any:
@@ -330,7 +334,9 @@ def compare_bc(a: Operand, kind: str, b: Operand, *, dim_order: Any = None) -> T
 
 
 def _in_order(function: Callable[[Any, Any], Tensor], a: Operand, b: Operand, dim_order: Any) -> Tensor:
-    result = function(a if isinstance(b, Tensor) else convert_to_tensor(a), b)
+    if not isinstance(b, Tensor):
+        a = convert_to_tensor(a)
+    result = function(a, b)
     if not dim_order:
         return result
     return result.copy_transpose(union([dim for dim in dim_order if dim in result.dims], result.dims))

@@ -47,12 +47,12 @@ def gather(source: Tensor, *, indices: Tensor | int, axis: Dim | None = None, cl
         if len(new) < len(indices.dims):
             raise UserError(f"{source} is a NumPy array, so the indices {indices} cannot share dims with it.")
         return replaced(source, raw.take(indices.raw_tensor.cpu().numpy(), place), place, *new)
-    index = aligned(indices, new if len(new) == len(indices.dims) else (*before, *new, *after))
-    index = to_device(index, raw.device).long()
     if len(new) == len(indices.dims):
+        index = to_device(indices.raw_tensor, raw.device).long()
         from_start = index.where(index >= 0, index + raw.shape[place])
         sizes, picked = index.shape, raw.index_select(place, from_start.reshape(-1))
     else:
+        index = to_device(aligned(indices, (*before, *new, *after)), raw.device).long()
         sizes = index.shape[place : place + len(new)]
         index = index.reshape(*index.shape[:place], math.prod(sizes), *index.shape[place + len(new) :])
         picked = raw.gather(place, index.expand(*raw.shape[:place], -1, *raw.shape[place + 1 :]))
@@ -63,8 +63,10 @@ def gather(source: Tensor, *, indices: Tensor | int, axis: Dim | None = None, cl
 
 
 def _clipped(indices: Tensor, axis: Dim) -> Tensor:
-    last = sizes_on(axis, indices.raw_tensor) - 1 if axis.need_masking() else axis.get_dim_value() - 1
-    return clip_by_value(clip_by_value(indices, None, last), 0)
+    size: Tensor | int = axis.get_dim_value()
+    if axis.need_masking():
+        size = sizes_on(axis, indices.raw_tensor)
+    return clip_by_value(clip_by_value(indices, None, size - 1), 0)
 
 
 def slice(  # noqa: A001
@@ -85,8 +87,10 @@ def slice(  # noqa: A001
     start, end = (bound.get_size_tensor() if isinstance(bound, Dim) else bound for bound in (start, end))
     if start is None:
         start = 0
-    if isinstance(start, int) and start < 0:
-        start = maximum((axis.get_size_tensor() if axis.is_dynamic() else axis.get_dim_value()) + start, 0)
+    if isinstance(start, int) and start < 0 and axis.is_dynamic():
+        start = maximum(axis.get_size_tensor() + start, 0)
+    elif isinstance(start, int) and start < 0:
+        start = max(axis.get_dim_value() + start, 0)
     elif isinstance(start, int) and axis.is_static():
         start = min(start, axis.get_dim_value())
     if out_dim is None or out_dim.is_dynamic() or size is not None or end is not None:

@@ -9,6 +9,7 @@ from returnn_core import Dim, Tensor, UserError
 from returnn_core.kit import behavior_version, is_same_order
 from returnn_core_frontend._ops.common import (
     adopt,
+    as_dim,
     choose,
     expanded,
     lacks_sizes,
@@ -127,7 +128,11 @@ def pad(
     """With `handle_dynamic_dims`, right padding follows each sequence's own end. An amount may be a Dim."""
     if len(axes) != len(padding):
         raise UserError(f"pad got {len(axes)} axes but {len(padding)} (left, right) pairs. Give one pair per axis.")
-    per_sequence = behavior_version() >= 21 if handle_dynamic_dims is None else handle_dynamic_dims
+    per_sequence = handle_dynamic_dims
+    if per_sequence is None:
+        per_sequence = behavior_version() >= 21
+    if value is None:
+        value = 0
     new_dims = []
     for number, (axis, amounts) in enumerate(zip(axes, padding, strict=True)):
         left, right = (Dim(amount) if isinstance(amount, Tensor) else amount for amount in amounts)
@@ -136,15 +141,9 @@ def pad(
             padded = sized_dim(padded.get_dim_value(), (), "padded")
         out_dim = adopt(out_dims[number] if out_dims else None, padded)
         if mode == "constant":
-            source = _pad_with(source, axis, left, right, out_dim, 0 if value is None else value, per_sequence)
+            source = _pad_with(source, axis, left, right, out_dim, value, per_sequence)
         else:
-            size = sizes_on(axis, source.raw_tensor) if per_sequence else axis.get_dim_value()
-            offset = sizes_on(left, source.raw_tensor) if isinstance(left, Dim) else left
-            positions = choose("padding mode", mode, _FOLDS)(
-                range_over_dim(out_dim, device=source.device) - offset, size
-            )
-            positions.feature_dim = out_dim
-            source = gather(source, indices=clip_by_value(positions, 0, axis.get_dim_value() - 1), axis=axis)
+            source = _pad_from_itself(source, axis, left, out_dim, mode, per_sequence)
         new_dims.append(out_dim)
     return source, new_dims
 
@@ -157,11 +156,23 @@ _FOLDS = {
 }
 
 
+def _pad_from_itself(source: Tensor, axis: Dim, left: Any, out_dim: Dim, mode: str, per_sequence: bool) -> Tensor:
+    fold = choose("padding mode", mode, _FOLDS)
+    size: Tensor | int = axis.get_dim_value()
+    if per_sequence:
+        size = sizes_on(axis, source.raw_tensor)
+    if isinstance(left, Dim):
+        left = sizes_on(left, source.raw_tensor)
+    positions = fold(range_over_dim(out_dim, device=source.device) - left, size)
+    positions.feature_dim = out_dim
+    return gather(source, indices=clip_by_value(positions, 0, axis.get_dim_value() - 1), axis=axis)
+
+
 def _pad_with(source: Tensor, axis: Dim, left: Any, right: Any, out_dim: Dim, value: Any, per_sequence: bool) -> Tensor:
     place = source.get_axis_from_description(axis)
     if isinstance(left, Dim) or isinstance(right, Dim) or isinstance(value, Tensor):
         rest = source.remaining_dims(axis)
-        sides = [side if isinstance(side, Dim) else Dim(side) for side in (left, right)]
+        sides = [as_dim(side, "padding") for side in (left, right)]
         before, after = (
             full(
                 dims=[*rest, side],

@@ -144,7 +144,9 @@ class Packed(Tensor):
         if rows.dims[0] is not layout.dim:
             rows = rows.copy_transpose([layout.dim, *rows.remaining_dims(layout.dim)])
         dims = layout.dims + rows.dims[1:]
-        return Packed(rows, layout, order if set(order) == set(dims) and len(order) == len(dims) else dims)
+        if set(order) == set(dims) and len(order) == len(dims):
+            dims = order
+        return Packed(rows, layout, dims)
 
     def _as_rows(self, other: Any) -> Any:
         """An operand as it fits the rows, or None if it varies along only some of the packed dims."""

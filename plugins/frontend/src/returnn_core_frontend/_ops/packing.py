@@ -60,17 +60,18 @@ def masked_scatter(
     source: Tensor, backup: Tensor | None = None, *, mask: Tensor, dims: Sequence[Dim], in_dim: Dim
 ) -> Tensor:
     """The inverse of `masked_select`. The other positions come from `backup`, or are zero."""
-    dims, given = tuple(dims), [source] if backup is None else [backup, source]
-    chosen, rest = _rows(mask, dims, *given[:-1])
-    features = without(union(source.remaining_dims(in_dim), *(tensor.dims for tensor in given[:-1])), rest + dims)
-    items = expanded(source, (*rest, in_dim, *features), mask, *given).flatten(0, len(rest))
+    dims = tuple(dims)
+    backups = [] if backup is None else [backup]
+    chosen, rest = _rows(mask, dims, *backups)
+    features = without(union(source.remaining_dims(in_dim), *(tensor.dims for tensor in backups)), rest + dims)
+    items = expanded(source, (*rest, in_dim, *features), mask, *backups, source).flatten(0, len(rest))
     places = to_device(_positions(chosen), items.device)
     if rest:
         fronts = _front_positions(chosen.flatten(len(rest)).sum(-1), padded_size(in_dim, source))
         items = items.index_select(0, to_device(fronts, items.device))
     elif len(items) < len(places):  # The source has no items for what the mask names in the padding.
         valid_only = mask & sequence_mask(dims, device=chosen.device)
-        places = to_device(_positions(expanded(valid_only, dims, *given[:-1])), items.device)
+        places = to_device(_positions(expanded(valid_only, dims, *backups)), items.device)
     if len(items) < len(places):
         raise UserError(f"The mask has {len(places)} positions to fill, but {source} has only {len(items)} items.")
     if backup is None:

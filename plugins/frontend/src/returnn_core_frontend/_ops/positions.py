@@ -30,7 +30,8 @@ def _table(reach: int, size: int, base: float, divisor: float, device: Any) -> A
 
 def encode_span(first: Any, dims: tuple[Dim, ...], feat_dim: Dim, base: float, divisor: float, device: Any) -> Tensor:
     """Encodes first, first + 1, ... along `dims`, which holds one dim or none. `first` may differ per sequence."""
-    length, size = dims[0].get_dim_value() if dims else 1, feat_dim.get_dim_value()
+    length = dims[0].get_dim_value() if dims else 1
+    size = feat_dim.get_dim_value()
     if isinstance(first, Tensor) and (first.dims or first.raw_tensor.is_floating_point()):
         positions = wrap(to_device(first.raw_tensor, device), first.dims)
         if dims:
@@ -68,10 +69,11 @@ def sinusoidal_positional_encoding(
     device: str | None = None,
 ) -> Tensor:
     """All sines and then all cosines of the positions along `spatial_dim`, which start at `offset`."""
-    first, divisor = 0 if offset is None else offset, feat_dim.get_dim_value() // 2 - 1
-    return _in_dtype(
-        encode_span(first, frame_dims(spatial_dim), feat_dim, base, divisor, device or get_default_device()), dtype
-    )
+    if offset is None:
+        offset = 0
+    divisor = feat_dim.get_dim_value() // 2 - 1
+    encoding = encode_span(offset, frame_dims(spatial_dim), feat_dim, base, divisor, device or get_default_device())
+    return _in_dtype(encoding, dtype)
 
 
 def relative_span(query_spatial_dim: Dim, key_value_spatial_dim: Dim, query_offset: Any) -> tuple[int, Dim]:
@@ -80,7 +82,9 @@ def relative_span(query_spatial_dim: Dim, key_value_spatial_dim: Dim, query_offs
     if query_spatial_dim is single_step_dim:  # The query is the last of the keys.
         return 1 - keys, key_value_spatial_dim
     queries = query_spatial_dim.get_dim_value()
-    first = 1 - queries - (0 if query_offset is None else int(aligned(query_offset, ())))
+    first = 1 - queries
+    if query_offset is not None:
+        first -= int(aligned(query_offset, ()))
     count = max(queries + keys - 1, 0)
     if query_spatial_dim.is_static() and key_value_spatial_dim.is_static():
         return first, Dim(count, name="relative")

@@ -56,10 +56,12 @@ def _parameter(value: Any, result: Tensor) -> Any:
 
 def _uniform(blank: Tensor, minval: Any = 0, maxval: Any = None) -> Any:
     raw = blank.raw_tensor
-    if maxval is None:
-        if not raw.is_floating_point() and blank.sparse_dim is None:
+    if maxval is None and raw.is_floating_point():
+        maxval = 1
+    elif maxval is None:
+        if blank.sparse_dim is None:
             raise UserError("random_uniform needs maxval or sparse_dim to draw integers.")
-        maxval = 1 if raw.is_floating_point() else blank.sparse_dim.get_dim_value()  # type: ignore[union-attr]
+        maxval = blank.sparse_dim.get_dim_value()
     if not torch.is_tensor(minval) and not torch.is_tensor(maxval):
         if raw.is_floating_point():
             return raw.uniform_(minval, maxval)

@@ -12,6 +12,7 @@ from returnn_core_engine_torch import reduce_sum
 from returnn_core_frontend._ops.common import (
     Axes,
     Number,
+    as_dim,
     as_dims,
     choose,
     expanded,
@@ -52,6 +53,12 @@ __all__ = [
 ]
 
 
+def _masked_if(use_mask: bool, source: Tensor, dims: tuple[Dim, ...], neutral: Number) -> Any:
+    if use_mask:
+        return masked(source, dims, neutral)
+    return source.raw_tensor
+
+
 def _reduce(
     source: Tensor, axis: Axes, use_mask: bool, operation: Callable[[Any, Any], Any], neutral: Number
 ) -> Tensor:
@@ -59,7 +66,7 @@ def _reduce(
     if not dims:
         return source
     axes = source.get_axes_from_description(dims)
-    raw = operation(masked(source, dims, neutral) if use_mask else source.raw_tensor, axes)
+    raw = operation(_masked_if(use_mask, source, dims, neutral), axes)
     return like(source, raw, tuple([dim for place, dim in enumerate(source.dims) if place not in axes]))
 
 
@@ -118,13 +125,14 @@ def _position_of(source: Tensor, axis: Axes, use_mask: bool, *, largest: bool) -
     dims = as_dims(axis)
     rest = tuple(source.remaining_dims(dims))
     neutral = extreme(source.raw_tensor, lowest=largest)
-    raw = _flattened(source, rest, dims, neutral if use_mask else None)
-    return wrap(raw.argmax(-1) if largest else raw.argmin(-1), rest, math.prod(dims[1:], start=dims[0]))
+    raw = _flattened(source, rest, dims, neutral, use_mask)
+    find = torch.argmax if largest else torch.argmin
+    return wrap(find(raw, -1), rest, math.prod(dims[1:], start=dims[0]))
 
 
-def _flattened(source: Tensor, rest: tuple[Dim, ...], dims: tuple[Dim, ...], neutral: Number | None) -> Any:
+def _flattened(source: Tensor, rest: tuple[Dim, ...], dims: tuple[Dim, ...], neutral: Number, use_mask: bool) -> Any:
     """The raw tensor with `dims` merged into its last axis."""
-    raw = source.raw_tensor if neutral is None else masked(source, dims, neutral)
+    raw = _masked_if(use_mask, source, dims, neutral)
     return expanded(wrap(raw, source.dims), rest + dims).flatten(len(rest))
 
 
@@ -162,7 +170,7 @@ def reduce(source: Tensor, *, mode: str, axis: Axes, use_mask: bool = True) -> T
 def reduce_out(source: Tensor, *, mode: str, num_pieces: int | Dim, out_dim: Dim | None = None) -> Tensor:
     """Reduces groups of adjacent features."""
     features = feature_axis(source, None, "reduce_out")
-    pieces = num_pieces if isinstance(num_pieces, Dim) else Dim(num_pieces, name="pieces")
+    pieces = as_dim(num_pieces, "pieces")
     out_dim, place = out_dim or features // num_pieces, source.get_axis_from_description(features)
     grouped = source.raw_tensor.unflatten(place, (out_dim.get_dim_value(), pieces.get_dim_value()))
     result = reduce(replaced(source, grouped, place, out_dim, pieces), mode=mode, axis=pieces)
@@ -172,13 +180,13 @@ def reduce_out(source: Tensor, *, mode: str, num_pieces: int | Dim, out_dim: Dim
 
 def softmax(a: Tensor, *, axis: Dim, use_mask: bool = True) -> Tensor:
     """Probabilities over the valid items along `axis`."""
-    raw = masked(a, (axis,), -math.inf) if use_mask else a.raw_tensor
+    raw = _masked_if(use_mask, a, (axis,), -math.inf)
     return wrap(raw.softmax(a.get_axis_from_description(axis)), a.dims, None, a.feature_dim)
 
 
 def log_softmax(a: Tensor, *, axis: Dim, use_mask: bool = True) -> Tensor:
     """The logarithm of `softmax`."""
-    raw = masked(a, (axis,), -math.inf) if use_mask else a.raw_tensor
+    raw = _masked_if(use_mask, a, (axis,), -math.inf)
     return wrap(raw.log_softmax(a.get_axis_from_description(axis)), a.dims, None, a.feature_dim)
 
 
@@ -200,7 +208,7 @@ def top_k(
         k_dim.dyn_size_ext = k if isinstance(k, Tensor) else Dim(k).get_size_tensor()
     rest = tuple(source.remaining_dims(dims))
     neutral = -math.inf if source.raw_tensor.is_floating_point() else extreme(source.raw_tensor, lowest=True)
-    candidates, count = _flattened(source, rest, dims, neutral), k_dim.get_dim_value()
+    candidates, count = _flattened(source, rest, dims, neutral, use_mask=True), k_dim.get_dim_value()
     if count > candidates.shape[-1]:
         raise UserError(f"top_k cannot take {count} of the {candidates.shape[-1]} items along {list(dims)}. Lower k.")
     values, flat = candidates.topk(count, sorted=sorted)
@@ -211,11 +219,10 @@ def top_k(
         flat = flat // size
     indices.append(wrap(flat, (*rest, k_dim), dims[0]))
     feature_dim = k_dim if source.feature_dim in dims else source.feature_dim
-    return (
-        wrap(values, (*rest, k_dim), source.sparse_dim, feature_dim),
-        indices[0] if isinstance(axis, Dim) else indices[::-1],
-        k_dim,
-    )
+    best = wrap(values, (*rest, k_dim), source.sparse_dim, feature_dim)
+    if isinstance(axis, Dim):
+        return best, indices[0], k_dim
+    return best, indices[::-1], k_dim
 
 
 def top_p_mask(

@@ -132,7 +132,9 @@ def label_smoothed_log_prob_gradient(
     included[list(exclude_labels or ())] = False
     count = int(included.sum())
     floor = _beside(smoothing, log_prob) / (count - 1)
-    mask = aligned(wrap(to_device(included, log_prob.device), (axis,)), log_prob.dims) if exclude_labels else None
+    mask = None
+    if exclude_labels:
+        mask = _beside(wrap(included, (axis,)), log_prob)
 
     def smooth(incoming: Any) -> Any:
         smoothed = (1 - count * floor) * incoming - floor * incoming.abs().sum(place, keepdim=True)

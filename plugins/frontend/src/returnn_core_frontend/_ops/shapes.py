@@ -93,8 +93,9 @@ def replace_dim_v2(
 ) -> Tensor:
     """Also cuts the axis, or pads it with zeros."""
     place, raw = source.get_axis_from_description(in_dim), source.raw_tensor
-    growth = adopt(out_dim, in_dim).get_dim_value() if lacks_sizes(out_dim) else out_dim.get_dim_value()
-    growth -= raw.shape[place]
+    if lacks_sizes(out_dim):
+        adopt(out_dim, in_dim)
+    growth = out_dim.get_dim_value() - raw.shape[place]
     if (growth > 0 and not allow_expand) or (growth < 0 and not allow_shrink):
         raise UserError(f"{in_dim} and {out_dim} differ by {growth}. Pass allow_expand or allow_shrink.")
     if growth > 0:
@@ -151,7 +152,9 @@ def split_dims(
         adopt(unknown[0], axis.ceildiv_right(math.prod(dim.get_dim_value() for dim in dims if dim not in unknown)))
     sizes = [dim.get_dim_value() for dim in dims]
     missing = math.prod(sizes) - raw.shape[place]
-    if missing > 0 and (axis.is_dynamic() if pad_to_multiples is None else pad_to_multiples):
+    if pad_to_multiples is None:
+        pad_to_multiples = axis.is_dynamic()
+    if missing > 0 and pad_to_multiples:
         value = as_number(pad_value, "pad_value") or 0
         raw = pad_axis(masked(source, (axis,), value), place, 0, missing, value)
     elif missing:

@@ -68,15 +68,19 @@ class _RelativePositions(SelfAttentionBase):
                 self.pos_emb_feat_dim, clipping=learnable_pos_emb_clipping
             )
         per_head = [self.num_heads, self.key_dim_per_head]
-        self.pos_bias_u = Parameter(per_head, initial=Glorot()) if with_pos_bias else None
-        self.pos_bias_v = Parameter(per_head, initial=Glorot()) if with_pos_bias else None
+        self.pos_bias_u = self.pos_bias_v = None
+        if with_pos_bias:
+            self.pos_bias_u = Parameter(per_head, initial=Glorot())
+            self.pos_bias_v = Parameter(per_head, initial=Glorot())
 
     def _score_distances(self, q: Tensor, axis: Dim, encodings: Any) -> tuple[Any, tuple[Dim, ...]]:
         """The raw scores of each query with each distance, and the dims before the distance."""
         frames = positions.frame_dims(axis)
         dims = (*q.remaining_dims((*frames, self.num_heads, self.key_dim_per_head)), self.num_heads, *frames)
         bias = self.pos_bias_v
-        queries = expanded(q if bias is None else q + bias, (*dims, self.key_dim_per_head))
+        if bias is not None:
+            q = q + bias
+        queries = expanded(q, (*dims, self.key_dim_per_head))
         if not frames:
             return (queries.unsqueeze(-2) @ encodings).squeeze(-2), dims
         return queries @ encodings, dims
@@ -94,7 +98,9 @@ class _RelativePositions(SelfAttentionBase):
                 device=q.device,
             )
         encoding = dropout(encoding, self.pos_emb_dropout)
-        raw = (encoding if self.linear_pos is None else self.linear_pos(encoding)).raw_tensor
+        if self.linear_pos is not None:
+            encoding = self.linear_pos(encoding)
+        raw = encoding.raw_tensor
         size = self.key_dim_per_head.get_dim_value()
         return raw.unflatten(1, (raw.shape[1] // size, size)).permute(1, 2, 0) * size**-0.5
 

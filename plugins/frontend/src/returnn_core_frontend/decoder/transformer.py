@@ -1,6 +1,7 @@
 """The Transformer decoder, which without an encoder is a language model."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from returnn_core_frontend._modules.containers import Sequential
 from returnn_core_frontend._modules.linear import Embedding, Linear
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.norms import LayerNorm
-from returnn_core_frontend._modules.options import WithDropout, build, build_layers, build_own, compilable, is_given
+from returnn_core_frontend._modules.options import WithDropout, build, build_layers, build_own, compilable, given_or
 from returnn_core_frontend._ops import regularisation
 from returnn_core_frontend._ops.common import as_dim
 from returnn_core_frontend._ops.creation import last_frame_position_of_dim, zeros
@@ -44,7 +45,7 @@ class FeedForward(WithDropout):
     ) -> None:
         out_dim = as_dim(out_dim, "model")
         super().__init__(out_dim, dropout)
-        ff_dim = as_dim(ff_dim, "ff") if is_given(ff_dim) else out_dim * 4
+        ff_dim = as_dim(given_or(ff_dim, out_dim * 4), "ff")
         self.activation = build(activation)
         self.linear_ff = Linear(out_dim, ff_dim, with_bias=with_bias)
         self.linear_out = Linear(ff_dim, out_dim, with_bias=with_bias)
@@ -68,8 +69,8 @@ class FeedForwardGated(WithDropout):
     ) -> None:
         out_dim = as_dim(out_dim, "model")
         super().__init__(out_dim, dropout)
-        # The default has about as many parameters as FeedForward's.
-        ff_dim = as_dim(ff_dim if is_given(ff_dim) else -(-(8 * out_dim.get_dim_value() // 3) // 256) * 256, "ff")
+        size = 8 * out_dim.get_dim_value() // 3  # Gives about as many parameters as FeedForward has.
+        ff_dim = as_dim(given_or(ff_dim, math.ceil(size / 256) * 256), "ff")
         self.activation, self.gate_activation = build(activation), build(gate_activation)
         self.linear_ff = Linear(out_dim, 2 * ff_dim, with_bias=with_bias)
         self.linear_out = Linear(ff_dim, out_dim, with_bias=with_bias)
@@ -117,18 +118,18 @@ class TransformerDecoderLayer(WithDropout):
         super().__init__(dim, dropout)
         self.encoder_dim, options = encoder_dim, attention_options(dim, num_heads, att_dropout)
         self.ff = build_own(
-            ff if is_given(ff) else FeedForward, out_dim=dim, ff_dim=ff_dim, dropout=dropout, activation=ff_activation
+            given_or(ff, FeedForward), out_dim=dim, ff_dim=ff_dim, dropout=dropout, activation=ff_activation
         )
         self.ff_layer_norm = make_norm(norm, dim)
         self.self_att = build_own(
-            self_att if is_given(self_att) else CausalSelfAttention,
+            given_or(self_att, CausalSelfAttention),
             **{"in_dim": dim, **options, **(self_att_opts or {})},
         )
         self.self_att_layer_norm = make_norm(norm, dim)
         self.cross_att = self.cross_att_layer_norm = None
         if encoder_dim is not None:
             self.cross_att = build_own(
-                cross_att if is_given(cross_att) else CrossAttention,
+                given_or(cross_att, CrossAttention),
                 encoder_dim=encoder_dim,
                 query_in_dim=dim,
                 **options,
@@ -195,7 +196,9 @@ class TransformerDecoder(Module):
         if input_embedding_scale is None:
             input_embedding_scale = dim.get_dim_value() ** 0.5 if is_recent or not input_embedding else 1.0
         self.input_embedding_scale = input_embedding_scale
-        self.input_dropout = (dropout if is_recent else 0.0) if input_dropout is None else input_dropout
+        if input_dropout is None:
+            input_dropout = dropout if is_recent else 0.0
+        self.input_dropout = input_dropout
         options = {
             "encoder_dim": encoder_dim,
             "out_dim": dim,
@@ -214,7 +217,9 @@ class TransformerDecoder(Module):
         can_share = self.input_embedding is not None and embed_dim in (None, dim)
         if share_embedding and not can_share:
             raise UserError("share_embedding needs an input embedding of the model dim. Leave out embed_dim.")
-        if self.input_embedding and (is_recent and can_share if share_embedding is None else share_embedding):
+        if share_embedding is None:
+            share_embedding = is_recent and can_share
+        if self.input_embedding and share_embedding:
             self.logits.weight = self.input_embedding.weight
 
     def default_initial_state(self, *, batch_dims: Sequence[Dim]) -> State:
@@ -238,7 +243,10 @@ class TransformerDecoder(Module):
     ) -> tuple[Tensor, State]:
         """The logits and the next state. With `single_step_dim` the source is one label per sequence."""
         position = state["pos"]
-        x = (source if self.input_embedding is None else self.input_embedding(source)) * self.input_embedding_scale
+        x = source
+        if self.input_embedding is not None:
+            x = self.input_embedding(x)
+        x = x * self.input_embedding_scale
         if self.pos_enc is not None:
             x = x + self.pos_enc(spatial_dim=spatial_dim, offset=position)
         x = regularisation.dropout(x, self.input_dropout)

@@ -12,7 +12,7 @@ from returnn_core_frontend._modules.conv import Conv1d, Conv2d
 from returnn_core_frontend._modules.linear import Linear
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.norms import BatchNorm, LayerNorm
-from returnn_core_frontend._modules.options import WithDropout, build, build_layers, build_own, compilable, is_given
+from returnn_core_frontend._modules.options import WithDropout, build, build_layers, build_own, compilable, given_or
 from returnn_core_frontend._ops import regularisation
 from returnn_core_frontend._ops.common import as_dim
 from returnn_core_frontend._ops.conv import make_conv_out_spatial_dims, per_axis, pool
@@ -44,8 +44,7 @@ class ConformerPositionwiseFeedForward(FeedForward):
 
 def make_ff(*, out_dim: Dim | int, ff: Any, ff_dim: Any, ff_activation: Any, dropout: float) -> Any:
     """The feed-forward block of a Conformer layer, from its options."""
-    if not is_given(ff):
-        ff = ConformerPositionwiseFeedForward
+    ff = given_or(ff, ConformerPositionwiseFeedForward)
     return build_own(ff, out_dim=as_dim(out_dim, "model"), ff_dim=ff_dim, activation=ff_activation, dropout=dropout)
 
 
@@ -181,7 +180,7 @@ class ConformerEncoderLayer(WithDropout):
         )
         self.conv_layer_norm = make_norm(norm, dim)
         options = {"in_dim": dim, **attention_options(dim, num_heads, att_dropout), **(self_att_opts or {})}
-        self.self_att = build(self_att if is_given(self_att) else RelPosSelfAttention, **options)
+        self.self_att = build(given_or(self_att, RelPosSelfAttention), **options)
         self.self_att_layer_norm = make_norm(norm, dim)
         self.final_layer_norm = make_norm(norm, dim)
 

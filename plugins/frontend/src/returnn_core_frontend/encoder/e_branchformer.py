@@ -8,7 +8,7 @@ from returnn_core_frontend._modules.conv import Conv1d
 from returnn_core_frontend._modules.linear import Linear
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.norms import LayerNorm
-from returnn_core_frontend._modules.options import WithDropout, build, build_own, compilable, is_given
+from returnn_core_frontend._modules.options import WithDropout, build, build_own, compilable, given_or
 from returnn_core_frontend._ops.common import as_dim
 from returnn_core_frontend._ops.elementwise import gelu, identity
 from returnn_core_frontend._ops.joining import concat
@@ -37,7 +37,7 @@ class FeedForwardConvGated(WithDropout):
     ) -> None:
         out_dim = as_dim(out_dim, "model")
         super().__init__(out_dim, dropout)
-        ff_dim = as_dim(ff_dim, "ff") if is_given(ff_dim) else out_dim * 3
+        ff_dim = as_dim(given_or(ff_dim, out_dim * 3), "ff")
         self.activation = build(activation)
         self.gate_activation = build(gate_activation)
         self.linear_ff = Linear(out_dim, 2 * ff_dim, with_bias=with_bias)
@@ -97,13 +97,13 @@ class EBranchformerLayer(WithDropout):
         self.ffn2 = make_ff(out_dim=dim, ff=ff, ff_dim=ff_dim, ff_activation=ff_activation, dropout=dropout)
         self.ffn2_layer_norm = make_norm(norm, dim)
         self.self_att = build_own(
-            self_att if is_given(self_att) else RelPosSelfAttention,
+            given_or(self_att, RelPosSelfAttention),
             in_dim=dim,
             **attention_options(dim, num_heads, att_dropout),
         )
         self.self_att_layer_norm = make_norm(norm, dim)
         self.cgmlp = build_own(
-            cgmlp if is_given(cgmlp) else FeedForwardConvGated,
+            given_or(cgmlp, FeedForwardConvGated),
             out_dim=dim,
             ff_dim=cgmlp_ff_dim,
             kernel_size=cgmlp_conv_kernel,

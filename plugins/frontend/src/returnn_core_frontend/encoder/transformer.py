@@ -9,7 +9,7 @@ from returnn_core_frontend._modules.containers import Sequential
 from returnn_core_frontend._modules.linear import Embedding, Linear
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.norms import LayerNorm
-from returnn_core_frontend._modules.options import WithDropout, build, build_layers, build_own, compilable, is_given
+from returnn_core_frontend._modules.options import WithDropout, build, build_layers, build_own, compilable, given_or
 from returnn_core_frontend._ops import regularisation
 from returnn_core_frontend._ops.common import as_dim
 from returnn_core_frontend._ops.positions import sinusoidal_positional_encoding
@@ -36,10 +36,10 @@ class TransformerEncoderLayer(WithDropout):
     ) -> None:
         dim = as_dim(out_dim, "model")
         super().__init__(dim, dropout)
-        self.ff = build_own(ff if is_given(ff) else FeedForward, out_dim=dim, dropout=dropout)
+        self.ff = build_own(given_or(ff, FeedForward), out_dim=dim, dropout=dropout)
         self.ff_layer_norm = make_norm(norm, dim)
         self.self_att = build_own(
-            self_att if is_given(self_att) else SelfAttention,
+            given_or(self_att, SelfAttention),
             in_dim=dim,
             **attention_options(dim, num_heads, att_dropout),
         )
