@@ -51,7 +51,9 @@ def table_texts(
     try:
         yield from read_dataset(spec, path, options.key)
     except UserError as error:
-        hints = [f"Here, write {name} as {_flag(name)}." for name in _LAYOUT if re.search(rf"\b{name}\b", str(error))]
+        hints = [
+            f"This command spells {name} as {_flag(name)}." for name in _LAYOUT if re.search(rf"\b{name}\b", str(error))
+        ]
         if not hints and not options.recordings and os.path.isfile(path):
             hints = ["If the table's audio files are in a folder of their own, name it with --recordings."]
         raise UserError("\n".join([str(error), *hints])) from None
