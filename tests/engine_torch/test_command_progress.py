@@ -69,9 +69,7 @@ def test_a_file_gets_one_kind_of_plain_line(part, progress_lines, step_lines):
     each_step = "import returnn_core_training.observers.log as steps; steps._PROGRESS_SECONDS = 0"
     write_config(EAGER, each_step, "num_epochs = 1", part)
     out, err = command("run", "config.py")
-    line = (
-        r"^Epoch 1, train: (?:1 step|[2-9] steps), [\d,.]+ steps/s, \d+% done, \d:\d\d:\d\d left, ce [\d.]+, lr 0.05$"
-    )
+    line = r"^Epoch 1, train: \d steps, [\d,.]+ steps/s, \d+% done, \d:\d\d:\d\d left, ce [\d.]+, lr 0.05$"
     assert len(re.findall(line, out, re.M)) == progress_lines
     assert out.count("Epoch 1, train, step ") == step_lines
     assert not err
@@ -104,7 +102,7 @@ def test_copying_and_converting_show_bars_on_a_terminal_and_lines_in_a_pipe():
     for arguments in (["make-archive", ".", "texts.csv"], ["bliss-to-ogg-zip", "c.xml"]):
         words = [sys.executable, "-c", PROGRAM, *arguments, "--output", "out.zip", "--force"]
         errors = subprocess.run(words, capture_output=True, check=True).stderr
-        assert re.fullmatch(rb"Packing: 1 seq, [\d,.]+ seqs/s, 100% done, 0:00:00 left\n", errors)
+        assert re.fullmatch(rb"Packing: 1 seqs, [\d,.]+ seqs/s, 100% done, 0:00:00 left\n", errors)
 
 
 def test_odd_terminals():

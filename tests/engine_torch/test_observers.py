@@ -50,11 +50,6 @@ def test_the_log():
     assert re.search(r"Resident memory: \d+ MiB", text)
 
 
-def test_one_step_is_singular(capsys):
-    run("num_epochs, max_seqs = 1, 6")
-    assert re.search(r"dev: ce [\d.]+; 1 step in", capsys.readouterr().out)
-
-
 def test_waiting_for_data_is_measured(capsys):
     run("""
     num_epochs, num_data_threads, read = 1, 0, Frames.read

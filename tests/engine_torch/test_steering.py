@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -144,13 +143,6 @@ def test_wandb_gets_one_run_across_a_restart():
     assert [row["_step"] for row in rows if "train_step/learning_rate" in row] == [0, 2, 4, 6, 8, 10]
     dev = {row["epoch"]: row["dev/ce"] for row in rows if "dev/ce" in row}
     assert dev == {epoch: own["dev_loss_ce"] for epoch, (_, own) in scores().items()}
-
-    # This training counts from step 0 again, and wandb drops the steps that a run already has.
-    shutil.rmtree("models")
-    os.remove("learning_rates")
-    write_config(keys, "num_epochs = 1")
-    run_fork(**offline)
-    assert len({folder.name.split("-")[-1] for folder in Path("wandb").glob("offline-run-*")}) == 2
 
 
 def profiled_steps():

@@ -108,7 +108,7 @@ class Progress:
         rate = (self._done - self._done_at_start) / max(now - self._started, 1e-9)
         scale, unit = (1e6, "MB") if self._unit == "B" else (1, self._unit)
         speed = f"{rate / scale:,.1f}" if rate >= scale else f"{rate / scale:.2g}"
-        parts = [f"{self._done / scale:,.0f} {unit.rstrip('s') if self._done == 1 else unit}", f"{speed} {unit}/s"]
+        parts = [f"{self._done / scale:,.0f} {unit}", f"{speed} {unit}/s"]
         if self.total and rate > 0:
             left = timedelta(seconds=round(max(self.total - self._done, 0) / rate))
             parts += [f"{min(self._done / self.total, 1):.0%} done", f"{left} left"]

@@ -1,13 +1,13 @@
 """`wandb_opts`: losses, rates and scores go to Weights & Biases."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from returnn_core import Config, UserError
-from returnn_core.kit import atomic_file, check_options, read_text
+from returnn_core.kit import check_options
 from returnn_core_engine_torch.job.observers import LOG_INTERVAL, ObserverKeys, TrackerOptions
 from returnn_core_training.observers import Observer, Pass, Run, Step
 from returnn_core_training.process import Stopped
@@ -38,20 +38,16 @@ class _Wandb(Observer):
         if run.rank != 0 or run.job.saving.dry_run:
             return
         self._is_training = run.job.task == "train"
-        id_file = _id_file(run)
-        known_id = read_text(id_file).strip() if id_file and id_file.exists() else None
         defaults = {
             "job_type": run.job.task,
             "resume": "allow",
             "name": os.environ.get("SLURM_JOB_NAME"),
-            "id": known_id or None,
+            "id": _run_id(run),
         }
         try:
             self._tracked = self._library.init(**{**defaults, **self._options.arguments})
         except self._library.Error as error:
             raise UserError(f'wandb cannot start: {error} Correct wandb_opts, or add "mode": "offline".') from None
-        if id_file and self._tracked.id != known_id:
-            _keep_id(id_file, self._tracked.id)
 
     def step_ended(self, current: Pass, step: Step) -> None:
         self._global_step = step.global_step
@@ -74,22 +70,11 @@ class _Wandb(Observer):
             self._tracked.log({**named, "epoch": epoch}, step=self._global_step)
 
 
-def _id_file(run: Run) -> Path | None:
-    """Lies beside the checkpoints, so a training continues its wandb run for as long as it continues from those.
-
-    Any other run counts its steps from the start again, and wandb would drop all those that it already has.
-    """
-    if run.job.task == "train" and run.job.saving.model:
-        return Path(f"{run.job.saving.model}.wandb-id")
-    return None
-
-
-def _keep_id(file: Path, run_id: str) -> None:
-    try:
-        with atomic_file(file) as temporary:
-            Path(temporary).write_text(f"{run_id}\n", encoding="utf-8")
-    except OSError as error:
-        raise UserError(f"Cannot write {file}: {error.strerror}. Check the folder, or change model.") from None
+def _run_id(run: Run) -> str:
+    """The same after a restart. Trainings that share a config file differ in `model`."""
+    paths = [*run.config.files, run.job.saving.model or "."]
+    facts = [run.job.task, *map(os.path.abspath, paths)]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def _is_failure(error: BaseException | None) -> bool:

@@ -38,8 +38,7 @@ class _Log(Observer):
             log.info("%s", self._step_line(current, step, seconds))
 
     def pass_ended(self, current: Pass) -> None:
-        unit = "step" if current.steps == 1 else "steps"
-        facts = [f"{current.steps} {unit}{self._whose} in {current.seconds:.1f} s"]
+        facts = [f"{current.steps} steps{self._whose} in {current.seconds:.1f} s"]
         facts.append(f"waiting for data {current.waiting_seconds / max(current.seconds, 1e-9):.1%}")
         padding = [f"{1 - current.frames[key] / n:.1%} of {key}" for key, n in current.padded_frames.items() if n]
         if padding:

@@ -107,7 +107,7 @@ class CheckpointManager:
         """Why the training is over, for the log."""
         keys, num_epochs = self._job.scores, self._job.general.num_epochs
         if keys.best_score is None or self._has_patience(num_epochs):
-            return "The only epoch is trained." if num_epochs == 1 else f"All {num_epochs} epochs are trained."
+            return f"All {num_epochs} epochs are trained."
         waited = epochs_without_gain(self.history.epochs, keys.best_score, num_epochs)
         return f"The training has ended by early_stopping: {keys.best_score.key} has not improved for {waited} epochs."
 
