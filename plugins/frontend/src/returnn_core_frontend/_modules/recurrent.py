@@ -13,7 +13,7 @@ from returnn_core.kit import to_device
 from returnn_core_frontend._context import is_training
 from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
-from returnn_core_frontend._ops.common import expanded, masked, raw_or_none, union, without, wrap
+from returnn_core_frontend._ops.common import expanded, finite_padding, raw_or_none, union, without, wrap
 from returnn_core_frontend._ops.creation import zeros
 from returnn_core_frontend._ops.positions import frame_dims
 from returnn_core_frontend._ops.regularisation import dropout_broadcast_default
@@ -43,7 +43,7 @@ class LSTM(Module):
     def __call__(self, source: Tensor, *, state: LstmState, spatial_dim: Dim) -> tuple[Tensor, LstmState]:
         time, h, c = frame_dims(spatial_dim), state["h"], state["c"]
         batch = union(source.remaining_dims((*time, self.in_dim)), without(union(h.dims, c.dims), [self.out_dim]))
-        x = expanded(wrap(masked(source, time, 0), source.dims), (*time, *batch, self.in_dim), h, c)
+        x = expanded(finite_padding(source, spatial_dim), (*time, *batch, self.in_dim), h, c)
         shape = x.shape[len(time) : -1]
         count, lengths = math.prod(shape), None
         x = x.reshape(len(x) if time else 1, count, x.shape[-1])

@@ -154,6 +154,17 @@ def has_own_lengths(source: Tensor, dim: Dim) -> bool:
     return dim.need_masking() and not without(dim.get_size_tensor().dims, source.dims)
 
 
+def finite_padding(x: Tensor, axis: Dim) -> Tensor:
+    """Zeros for NaN and inf in the padding, where they would spoil real frames and gradients.
+
+    Other values stay, as a result's padding follows from them, and layers without a mask go on to read that.
+    """
+    if not has_own_lengths(x, axis):
+        return x
+    raw = x.raw_tensor
+    return like(x, torch.where(valid(x, (axis,)) | raw.isfinite(), raw, 0), x.dims)
+
+
 def sizes_on(dim: Dim, raw: Any) -> Tensor:
     """The dim's sizes on the device of that raw tensor."""
     sizes = dim.get_size_tensor()

@@ -192,10 +192,10 @@ def repeat(
     out_dim = sized_dim(counts.sum(-1), batch, "repeated", out_spatial_dim)
     positions = torch.arange(out_dim.get_dim_value(), device=counts.device).expand(*counts.shape[:-1], -1)
     frames = torch.searchsorted(counts.cumsum(-1).contiguous(), positions.contiguous(), right=True)
-    indices = wrap(frames.clamp_max(counts.shape[-1] - 1), (*batch, out_dim))
+    indices = wrap(frames, (*batch, out_dim))
     for dim in without(batch, values.dims):
         values = expand_dim(values, dim)
-    return gather(values, indices=indices, axis=in_spatial_dim), out_dim
+    return gather(values, indices=indices, axis=in_spatial_dim, clip_to_valid=True), out_dim
 
 
 def _limited(counts: Any, lengths: Any, factor: float) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from returnn_core import Dim, Tensor, single_step_dim
 from returnn_core_frontend._ops import positions
 from returnn_core_frontend._ops.attend import as_keys, zero_padding
-from returnn_core_frontend._ops.common import sizes_on, without
+from returnn_core_frontend._ops.common import finite_padding, sizes_on, without
 from returnn_core_frontend._ops.creation import range_over_dim, zeros
 from returnn_core_frontend._ops.joining import concat, cum_concat_step
 from returnn_core_frontend.attention._heads import SelfAttentionBase
@@ -42,7 +42,7 @@ class CausalSelfAttention(SelfAttentionBase):
             k, total = cum_concat_step(k, prev_accum=state["k_accum"], axis=past)
             v, _ = cum_concat_step(v, prev_accum=state["v_accum"], axis=past, out_spatial_dim=total)
         elif past.dimension == 0:
-            k, v, total = zero_padding(k, axis), zero_padding(v, axis), axis
+            k, v, total = finite_padding(k, axis), finite_padding(v, axis), axis
         else:
             k, total = concat((state["k_accum"], past), (k, axis), allow_broadcast=True)
             v, _ = concat((state["v_accum"], past), (v, axis), allow_broadcast=True)

@@ -11,7 +11,7 @@ from returnn_core_frontend._modules.module import Module
 from returnn_core_frontend._modules.parameter import Parameter
 from returnn_core_frontend._ops import positions
 from returnn_core_frontend._ops.attend import as_keys, zero_padding
-from returnn_core_frontend._ops.common import aligned, expanded, like, padded_size, with_first, wrap
+from returnn_core_frontend._ops.common import aligned, expanded, finite_padding, like, padded_size, with_first, wrap
 from returnn_core_frontend._ops.creation import range_over_dim
 from returnn_core_frontend._ops.packed import per_sequence
 from returnn_core_frontend._ops.positions import relative_positional_encoding
@@ -133,7 +133,7 @@ class RelPosCausalSelfAttention(_RelativePositions, CausalSelfAttention):
     """The options and scores of `RelPosSelfAttention`, with the call and state of `CausalSelfAttention`."""
 
     def _attend_to_history(self, q: Tensor, k: Tensor, v: Tensor, axis: Dim, total: Dim, first: Any) -> Tensor:
-        k, v, keys = as_keys(total, zero_padding(k, total), zero_padding(v, total))
+        k, v, keys = as_keys(total, finite_padding(k, total), finite_padding(v, total))
         # No key lies after its query, so the distances of the very last position serve all.
         scores, dims = self._score_distances(q, axis, self._encodings(single_step_dim, keys, q))
         distances = range_over_dim(keys, dtype="int64", device=q.device) - first
