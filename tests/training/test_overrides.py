@@ -41,3 +41,14 @@ def test_a_task_warns_of_the_keywords_of_run(tmp_path, capsys):
 def test_the_cleanup_task_warns_too(tmp_path, capsys):
     returnn_core.run({"backend": "torch", "task": "cleanup_old_models"}, model=str(tmp_path / "model"), nobody_wants=1)
     assert "warning: The override of 'nobody_wants' has no effect" in capsys.readouterr().out
+
+
+def test_a_library_outside_of_the_environment_is_not_the_users_code(tmp_path, monkeypatch):
+    libraries = tmp_path / ".local" / "site-packages"
+    libraries.mkdir(parents=True)
+    monkeypatch.syspath_prepend(libraries)
+    (libraries / "tailor.py").write_text(f"DEFAULTS = {{{KEY!r}: 3}}")
+    (tmp_path / "config.py").write_text("import tailor")
+    warnings = unread_overrides(load_config([tmp_path / "config.py"], [(KEY, "5")]))
+    del sys.modules["tailor"]
+    assert len(warnings) == 1

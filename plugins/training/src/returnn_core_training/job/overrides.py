@@ -2,8 +2,10 @@
 
 import ast
 import sys
+import sysconfig
 import warnings
 from contextlib import suppress
+from pathlib import Path
 
 from returnn_core import Config, UserError
 from returnn_core.kit import get_registry, misspelt_keys, read_text
@@ -43,7 +45,13 @@ def _users_modules() -> list[str]:
     """The files of the imported modules that are neither ours nor installed libraries."""
     modules = [module for name, module in list(sys.modules.items()) if not name.startswith("returnn_core")]
     files = [str(getattr(module, "__dict__", {}).get("__file__")) for module in modules]
-    return [file for file in files if file.endswith(".py") and not file.startswith((sys.prefix, sys.base_prefix))]
+    return [file for file in files if file.endswith(".py") and not _is_installed(Path(file))]
+
+
+def _is_installed(file: Path) -> bool:
+    """Also outside of the environment, as after `pip install --user`."""
+    is_standard = file.is_relative_to(sysconfig.get_path("stdlib"))
+    return is_standard or "site-packages" in file.parts or "dist-packages" in file.parts
 
 
 def _nodes(files: list[str]) -> list[ast.AST]:
