@@ -12,6 +12,7 @@ import returnn_core_frontend as rf
 from frontend.helpers import sized
 from returnn_core import Dim, UserError
 from returnn_core_frontend.bridge import pt_module_to_rf_module, rf_module_to_pt_module
+from returnn_core_frontend.encoder.transformer import TransformerEncoder
 from support import ROOT
 
 B, F = Dim(3, name="batch"), Dim(4, name="feature")
@@ -127,3 +128,10 @@ def test_every_public_name_is_documented_and_survives_build_dict():
 def test_the_plugin_loads_without_torch():
     code = "import sys, returnn_core_frontend.plugin; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_scale_for_an_embedding_that_is_not_there_gets_a_warning(caplog):
+    TransformerEncoder(F, F, num_layers=1, num_heads=2, input_embedding=None)
+    assert not caplog.text
+    TransformerEncoder(F, F, num_layers=1, num_heads=2, input_embedding=None, input_embedding_scale=3.0)
+    assert "input_embedding_scale has no effect" in caplog.text

@@ -194,7 +194,8 @@ class TransformerDecoder(Module):
         self.input_embedding_proj = Linear(embed_dim, dim, with_bias=False) if embed_dim else None
         self.pos_enc = positional_encoder(pos_enc, embed_dim or dim)
         if input_embedding_scale is None:
-            input_embedding_scale = dim.get_dim_value() ** 0.5 if is_recent or not input_embedding else 1.0
+            is_scaled = is_recent if input_embedding else pos_enc is not None
+            input_embedding_scale = dim.get_dim_value() ** 0.5 if is_scaled else 1.0
         self.input_embedding_scale = input_embedding_scale
         if input_dropout is None:
             input_dropout = dropout if is_recent else 0.0

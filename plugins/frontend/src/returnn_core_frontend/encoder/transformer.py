@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from returnn_core import Dim, Tensor
-from returnn_core.kit import NotSpecified
+from returnn_core.kit import NotSpecified, log
 from returnn_core_frontend._modules.containers import Sequential
 from returnn_core_frontend._modules.linear import Embedding, Linear
 from returnn_core_frontend._modules.module import Module
@@ -54,7 +54,7 @@ class TransformerEncoderLayer(WithDropout):
 class TransformerEncoder(Module):
     """A scaled embedding with positions and dropout, the layers, and a last norm.
 
-    With `input_embedding=None` the source has the features already.
+    With `input_embedding=None` the source has the features already, and is not scaled.
     """
 
     def __init__(
@@ -84,7 +84,12 @@ class TransformerEncoder(Module):
         self.input_embedding_proj = Linear(embed_dim, dim, with_bias=False) if embed_dim else None
         self.pos_enc = positional_encoder(pos_enc, embed_dim or dim)
         if input_embedding_scale is None:
-            input_embedding_scale = dim.get_dim_value() ** 0.5 if input_embedding else 1.0
+            input_embedding_scale = dim.get_dim_value() ** 0.5
+        elif not input_embedding and input_embedding_scale != 1:
+            log.warning(
+                "input_embedding_scale has no effect on a TransformerEncoder without input_embedding, as in RETURNN. "
+                "Scale the input yourself."
+            )
         self.input_embedding_scale = input_embedding_scale
         self.input_dropout = dropout if input_dropout is None else input_dropout
         options = {
@@ -102,8 +107,9 @@ class TransformerEncoder(Module):
     def __call__(
         self, source: Tensor, *, spatial_dim: Dim, collected_outputs: dict[str, Tensor] | None = None
     ) -> Tensor:
-        x = source if self.input_embedding is None else self.input_embedding(source)
-        x = x * self.input_embedding_scale
+        x = source
+        if self.input_embedding is not None:
+            x = self.input_embedding(x) * self.input_embedding_scale
         if self.pos_enc is not None:
             x = x + self.pos_enc(spatial_dim=spatial_dim)
         x = regularisation.dropout(x, self.input_dropout)
