@@ -71,3 +71,11 @@ def test_the_labels_decide_how_a_vocabulary_joins_and_splits(labels, ids, text):
     vocabulary = Vocabulary.create_vocab_from_labels(labels)
     assert (vocabulary.get_seq_labels(ids), vocabulary.get_seq(text)) == (text, ids)
     assert (vocabulary.labels, vocabulary.num_labels) == (labels, len(labels))
+
+
+def test_characters_without_a_space_label_may_be_written_apart():
+    from returnn.datasets.util.vocabulary import Vocabulary
+
+    vocabulary = Vocabulary.create_vocab_from_labels(["a", "b"])
+    assert vocabulary.get_seq("b a") == vocabulary.get_seq("ba") == [1, 0]
+    assert vocabulary.get_seq_labels([1, 0]) == "ba"

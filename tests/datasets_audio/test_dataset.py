@@ -35,7 +35,7 @@ def ten(tmp_path):
 
 def test_only_classes_get_the_processed_text(tmp_path):
     path = text_archive(tmp_path / "a.zip", [{"text": "É b", "duration": 1, "file": "f.ogg"}])
-    vocabulary = Vocabulary(labels=["b", "é"], unknown_label=None)
+    vocabulary = Vocabulary.create_vocab_from_labels(["b", "é"])
     data = read_all(path, targets=vocabulary, targets_post_process="lowercase")["f.ogg"]
     assert {key: (values.dtype.name, values.tolist()) for key, values in data.items()} == {
         "classes": ("int32", [1, 0]),

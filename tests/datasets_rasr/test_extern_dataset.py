@@ -21,7 +21,7 @@ def test_contract(tmp_path):
 
 
 def test_texts_of_the_control_route(tmp_path):
-    vocabulary = Vocabulary(labels=["B", "É"], unknown_label=None)
+    vocabulary = Vocabulary.create_vocab_from_labels(["B", "É"])
     spec = fake(tmp_path, orth_vocab=vocabulary, orth_post_process=str.upper, str_add_final_zero=True)
     with open_dataset(spec) as dataset:
         first, _, last = dataset.epoch(1)
