@@ -60,6 +60,7 @@ def test_both_serializers_write_configs_that_load_and_the_hash_is_returnns(root)
 
 def test_the_manager_runs_from_a_corpus_to_an_error_rate_and_submits_the_training_again(root):
     path = python_path(root, "sisyphus", "i6_core")
+    pytest.importorskip("IPython", reason="needs IPython, which the Sisyphus manager imports")
     if not shutil.which("rsync"):
         pytest.skip("needs rsync, with which BlissToOggZipJob merges its parts")
     write_corpus()
