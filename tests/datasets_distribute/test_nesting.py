@@ -63,3 +63,17 @@ def test_each_sequence_comes_once_with_workers_around_it(corpus, method, by_engi
 def test_workers_that_were_started_in_the_background_outlive_that_thread(corpus):
     spec = distribute(PAIRS, lambda pairs: in_workers(hdf(pairs), "dedicated"), partition_epoch=2)
     assert full_epoch(spec, 2, 1, False) == corpus
+
+
+def test_the_progress_is_that_of_the_sub_dataset():
+    def progress(spec):
+        with open_dataset(spec) as dataset:
+            epoch = dataset.epoch(1)
+            return [epoch.complete_frac(position) for position in range(epoch.size)]
+
+    def get(pairs):
+        return in_workers(hdf(pairs), "seq_order")
+
+    own = progress(get(PAIRS[:2]))
+    assert own[0] > 1 / len(own)  # Each worker counts its own share.
+    assert progress(distribute(PAIRS[:2], get, partition_epoch=1)) == own

@@ -1,5 +1,6 @@
 """The epochs that the dataset hands out. They refer to a sub-epoch by number, so they do not keep its files."""
 
+import weakref
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from functools import partial
@@ -65,6 +66,7 @@ class _IndexedSubEpoch(IndexedEpoch):
     def __init__(self, dataset: Dataset, number: int, sub_epochs: SubEpochs, opened: IndexedEpoch) -> None:
         super().__init__(dataset, number, len(opened))
         self._sub_epochs, self.min_threads = sub_epochs, opened.min_threads
+        self._opened = weakref.ref(opened)
 
     def read(self, positions: Indices) -> list[Seq]:
         with self._sub_epochs.use(self.number) as epoch:
@@ -77,6 +79,13 @@ class _IndexedSubEpoch(IndexedEpoch):
     def lengths(self) -> Mapping[str, Array]:
         with self._sub_epochs.use(self.number) as epoch:
             return {key: lengths for key, lengths in _indexed(epoch).lengths().items() if key in self.dataset.streams}
+
+    def complete_frac(self, position: int, seq: Seq | None = None) -> float | None:
+        opened = self._opened()
+        if opened is not None:  # This is asked for each sequence, and `use` takes ten times as long.
+            return opened.complete_frac(position, seq)
+        with self._sub_epochs.use(self.number) as epoch:
+            return epoch.complete_frac(position, seq)
 
     def read_padded(self, positions: Indices, keys: Collection[str]) -> Batch:
         with self._sub_epochs.use(self.number) as epoch:
