@@ -176,3 +176,12 @@ def test_interleave_reports_the_progress_of_each_sequences_member(kind):
 def test_noisy_interleave_reports_the_share_of_all_sequences():
     spec = combined(members(a=4, b=6), seq_ordering="interleave", interleave_gumbel_scale=2.0)
     assert progress_of(spec) == pytest.approx(np.arange(1, 11) / 10)
+
+
+def test_interleave_follows_the_stepwise_progress_of_workers():
+    in_workers = {"class": "MultiProcDataset", "num_workers": 2, "buffer_size": 2}
+    parts = {name: in_workers | {"dataset": spec} for name, spec in members(a=4, b=6).items()}
+    with open_dataset(combined(parts, seq_ordering="interleave")) as dataset:
+        epoch = dataset.epoch(1)
+        assert owners(seq.tag for seq in epoch) == "bbaabbaabb"  # Recorded from RETURNN, as is the progress.
+        assert [6 * epoch.complete_frac(at) for at in range(10)] == pytest.approx([2, 2, 3, 3, 4, 4, 6, 6, 6, 6])

@@ -85,11 +85,7 @@ class CombinedDataset(Dataset):
             mode = "default"  # Such as the engine's wish for sorted dev sets.
         if sizes is None:
             return self._without_sizes(number, parts, mode)
-        schedule = self._schedule(number, parts, sizes, mode)
-        progress = None
-        if self._spreads_evenly(mode):
-            progress = combined_orders.owners_progress(schedule.owners)
-        return mix(self, number, parts, schedule, progress)
+        return mix(self, number, parts, *self._schedule(number, parts, sizes, mode))
 
     def can_reshard_after(self, number: int) -> bool:
         # Sampling walks through each shard of a divided member at its own pace, so their passes end at different times.
@@ -111,25 +107,34 @@ class CombinedDataset(Dataset):
             return self.open_member(spec, name, UNSHARDED)
         return open_leader(self, spec, name)
 
-    def _schedule(self, number: int, parts: Sequence[Epoch], sizes: Sequence[int], mode: str) -> Schedule:
-        counts, sampled = sizes, None
+    def _schedule(
+        self, number: int, parts: Sequence[Epoch], sizes: Sequence[int], mode: str
+    ) -> tuple[Schedule, Array | None]:
+        """Also gives the progress at each position, if that is the members' own."""
+        counts, sampled, progress = sizes, None, None
         if self._sampling is not None:
             sampled = self._sampling.places(number, self.members, sizes)
             counts = [len(places) for places in sampled]
         seed = self.options.seed(number)
         if mode == "random_dataset":
             pool = Schedule.of_owners(combined_orders.shuffled_owners(counts, seed))
+        elif self._spreads_evenly(mode):
+            if sampled is None:
+                own = [combined_orders.progress_of(part) for part in parts]
+            else:
+                own = [np.arange(1, count + 1) / max(count, 1) for count in counts]
+            pool, progress = combined_orders.by_progress(own)
         elif mode == "interleave":
-            pool = Schedule.of_owners(combined_orders.interleaved_owners(counts, self._gumbel_scale, seed))
+            pool = Schedule.of_owners(combined_orders.noisy_owners(counts, self._gumbel_scale, seed))
         else:
             pool = Schedule.chained(counts)
         if sampled is not None:
             rows = np.cumsum([0, *counts])[pool.owners] + pool.places
             pool = Schedule(pool.owners, np.concatenate(sampled)[rows])
         if mode in _OWN_MODES or not sum(counts):
-            return pool.at(cut_epoch(self.options, sum(counts), number))
+            return pool.at(cut_epoch(self.options, sum(counts), number)), progress
         options = attrs.evolve(self.options, seq_ordering=mode, **UNSHARDED)  # The members have done the sharding.
-        return pool.at(Ordering(options, _pool_corpus(parts, sizes, pool)).indices(number))
+        return pool.at(Ordering(options, _pool_corpus(parts, sizes, pool)).indices(number)), None
 
     def _without_sizes(self, number: int, parts: Sequence[Epoch], mode: str) -> Epoch:
         problem = f"The size of {next(part for part in parts if part.size is None).dataset.name!r} is unknown."

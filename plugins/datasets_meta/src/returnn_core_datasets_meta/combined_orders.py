@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from returnn_core import UserError
-from returnn_core.kit import Array, Indices
+from returnn_core.kit import Array, Epoch, Indices
 from returnn_core_datasets_meta.mixed import Schedule
 from returnn_core_datasets_meta.taking_turns import Chooser, Lane
 
@@ -20,10 +20,19 @@ def shuffled_owners(sizes: Sequence[int], seed: int) -> Indices:
     return np.array(owners, np.int64)
 
 
-def interleaved_owners(sizes: Sequence[int], gumbel_scale: float | str | None, seed: int) -> Indices:
-    if not gumbel_scale:
-        owners, places = Schedule.chained(sizes)
-        return owners[np.argsort((places + 1) / np.array(sizes)[owners], kind="stable")]
+def progress_of(part: Epoch) -> Array:
+    """It need not rise evenly: that of a MultiProcDataset goes in steps."""
+    return np.fromiter(map(part.complete_frac, range(part.size or 0)), np.float64)
+
+
+def by_progress(progress: Sequence[Array]) -> tuple[Schedule, Array]:
+    """The part that is least far with its next sequence comes next. Also gives how far that is, for each position."""
+    chained = np.concatenate([np.maximum.accumulate(own) for own in progress])
+    order = np.argsort(chained, kind="stable")
+    return Schedule.chained([len(own) for own in progress]).at(order), chained[order]
+
+
+def noisy_owners(sizes: Sequence[int], gumbel_scale: float | str, seed: int) -> Indices:
     generator, used, chosen = np.random.RandomState(seed), [0] * len(sizes), []
     for _ in range(sum(sizes)):
         unfinished = [j for j, size in enumerate(sizes) if used[j] < size]
@@ -31,12 +40,6 @@ def interleaved_owners(sizes: Sequence[int], gumbel_scale: float | str | None, s
         used[owner] += 1
         chosen.append(owner)
     return np.array(chosen, np.int64)
-
-
-def owners_progress(owners: Indices) -> Array:
-    """For each position, the share of its owner's positions that are done with it."""
-    progress: Array = (Schedule.of_owners(owners).places + 1) / np.bincount(owners)[owners]
-    return progress
 
 
 def _noisy_choice(progress: Sequence[tuple[int, float]], scale: float | str, generator: np.random.RandomState) -> int:
@@ -48,7 +51,7 @@ def _noisy_choice(progress: Sequence[tuple[int, float]], scale: float | str, gen
 
 
 def interleaving(gumbel_scale: float | str | None, seed: int) -> Chooser:
-    """`interleaved_owners` for members of unknown size."""
+    """`by_progress` or `noisy_owners` for members of unknown size."""
     generator = np.random.RandomState(seed)
 
     def choose(lanes: Sequence[Lane]) -> Lane:

@@ -73,6 +73,9 @@ class _ViewEpoch(IndexedEpoch):
         present = {key: known[sub_key] for key, sub_key in view.sub_keys.items() if sub_key in known}
         return {key: np.zeros(len(self), np.int32) for key in absent} | present
 
+    def complete_frac(self, position: int, seq: Seq | None = None) -> float | None:
+        return self._inner.complete_frac(position, seq)
+
     def read_padded(self, positions: Indices, keys: Collection[str]) -> Batch:
         view = self.dataset
         inner = self._inner.read_padded(positions, [view.sub_keys[key] for key in keys if key in view.sub_keys])
