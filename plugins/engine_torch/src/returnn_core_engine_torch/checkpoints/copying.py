@@ -3,14 +3,17 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
 
+from returnn_core.kit import data_threads
 from returnn_core_training.checkpoints import Copier
 
 _HUGE_PAGES_FROM = 1 << 22  # The bytes from which NumPy asks for them.
+_THREADS_FROM = 1 << 20  # The bytes from which handing a copy to a thread pays.
 
 
 class TensorCopier(Copier):
@@ -27,8 +30,7 @@ class TensorCopier(Copier):
         plain = {_place(tensor): tensor for tensor in tensors if _is_plain(tensor)}  # Tied weights stay one tensor.
         self._buffers = self._buffers_for(list(plain.values()))
         buffers = dict(zip(plain, self._buffers, strict=True))
-        for place, tensor in plain.items():
-            buffers[place].copy_(tensor.detach())
+        _copy_all([(buffers[place], tensor.detach()) for place, tensor in plain.items()])
 
         copies = {}
         for tensor in tensors:
@@ -56,6 +58,21 @@ class TensorCopier(Copier):
             else:
                 buffers.append(empty_on_host(tensor))
         return buffers
+
+
+def _copy_all(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    """One core does not use the memory's bandwidth, and torchrun leaves torch only one thread."""
+    threads = max(1, data_threads() // torch.get_num_threads())
+    with ThreadPoolExecutor(threads, "checkpoint-copier") as pool:
+        pending = []
+        for target, source in pairs:
+            # A device's tensors stay with this thread, whose stream has computed them.
+            if source.is_cpu and source.nbytes >= _THREADS_FROM:
+                pending.append(pool.submit(target.copy_, source))
+            else:
+                target.copy_(source)
+        for copied in pending:
+            copied.result()
 
 
 def empty_on_host(like: torch.Tensor) -> torch.Tensor:
