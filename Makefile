@@ -11,7 +11,9 @@ demo: $(VENV)/.installed
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build
 
+# The tests start many processes. Under PYTHONDONTWRITEBYTECODE, each would compile our source again.
 test: lint
+	$(BIN)/python -m compileall -q core/src plugins
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/.installed-dev
