@@ -34,6 +34,14 @@ def test_the_logged_norm_is_unscaled_unclipped_and_averaged_over_updates(capsys)
     assert "The last 1 batches make no whole update" in capsys.readouterr().out
 
 
+def test_the_optimizers_groups_do_not_change_how_the_clipped_norm_is_rounded():
+    keys = "gradient_clip_global_norm, train['size'] = 0.01, 60"
+    run(keys)
+    groups = "lambda model, **_: [{'params': [p]} for p in reversed(list(model.parameters()))]"
+    run(keys, f"optimizer['param_groups_custom'], model, learning_rate_file = {groups}, 'grouped/epoch', None")
+    assert same_weights(weights(), weights("grouped/epoch.002.pt"))
+
+
 def test_reported_losses_do_not_vary_with_accumulation():
     run("learning_rate, model = 0.0, None")
     run("learning_rate, model, accum_grad_multiple_step, learning_rate_file = 0.0, None, 3, 'accumulated'")

@@ -37,6 +37,7 @@ class Updater:
         self.pending_batches = 0  # Their gradients wait for an update.
         self._multipliers = [group.get("learning_rate_multiplier", 1) for group in self.optimizer.param_groups]
         self._invalid_in_a_row = 0
+        self._places = {id(param): place for place, param in enumerate(model.parameters())}
 
     def set_learning_rate(self, rate: float) -> None:
         self.learning_rate = rate
@@ -70,7 +71,7 @@ class Updater:
         """Applies the pending gradients. Returns measures to report beside the losses."""
         if self._scaler is not None:
             self._scaler.unscale_(self.optimizer)
-        params = [p for group in self.optimizer.param_groups for p in group["params"] if p.grad is not None]
+        params = self._params_with_gradients()
         order = self._keys.log_grad_norm
         logged = _norm(params, order) if order else None
         self._count_invalid_update(params)
@@ -153,6 +154,11 @@ class Updater:
             param.grad = None
             if name in saved["gradients"]:
                 param.grad = self._team.local_shard(saved["gradients"][name].to(param.device, param.dtype), param)
+
+    def _params_with_gradients(self) -> list[Any]:
+        """In the model's order, so that their norm is rounded as in RETURNN, however the optimizer groups them."""
+        params = [p for group in self.optimizer.param_groups for p in group["params"] if p.grad is not None]
+        return sorted(params, key=lambda param: self._places.get(id(param), math.inf))
 
     def _named_params(self) -> dict[str, torch.Tensor]:
         names = {id(param): name for name, param in self._model.named_parameters()}
