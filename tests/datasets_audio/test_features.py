@@ -1,15 +1,17 @@
 import io
+import shutil
 import subprocess
 import sys
 import types
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import fft, ndimage, signal
 
-from datasets_audio.helpers import RAW, encoded, noise
+from datasets_audio.helpers import RAW, audio_archive, encoded, noise, read_all
 from returnn_core import BadSequenceError, UserError
 from returnn_core_datasets_audio import AudioFeatures, augmentation
 
@@ -59,6 +61,29 @@ def test_spectral_features_equal_scipy_with_librosas_filters(rate, center):
     check(mfcc, 2e-3, "mfcc", n_mels=64, **limits)
     linear = fft.rfft(frames(600, center) * np.pad(hann, ((600 - size) // 2, (601 - size) // 2)))
     check(np.abs(linear[:, 1:]), 1e-4, "linear_spectrogram", center=center)
+
+
+@pytest.mark.parametrize("place", ["archive", "folder", "bytes"])
+def test_normalised_decibels_of_vorbis_have_the_bits_of_libsndfile_scipy_and_librosa(place, tmp_path):
+    filters = pytest.importorskip("librosa.filters").mel(sr=8000, n_fft=200, n_mels=40)
+    content = encoded(noise(8000) * np.linspace(0, 1, 8000) ** 4 + 0.3 * np.sin(np.arange(8000) / 3))
+    audio = soundfile.read(io.BytesIO(content))[0]
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(audio / abs(audio).max(), 100), 200)[::80]
+    power = np.abs(fft.rfft(frames * signal.get_window("hann", 200))) ** 2
+    bands = (20 * np.log10((filters @ power.T).clip(1e-10))).astype(np.float32)
+    bands -= bands.mean(axis=1, keepdims=True)
+    bands /= bands.std(axis=1, keepdims=True)
+
+    options = {"features": "db_mel_filterbank", "norm_mean": "per_seq", "norm_std_dev": "per_seq"}
+    path = audio_archive(tmp_path / "tone.zip", {"a.ogg": content})
+    if place == "folder":
+        shutil.unpack_archive(path, tmp_path)
+        path = tmp_path / "tone"
+    if place == "bytes":
+        actual = AudioFeatures(**options).get_audio_features_from_raw_bytes(content)
+    else:
+        actual = read_all(path, options)["tag-a.ogg"]["data"]
+    np.testing.assert_array_equal(actual, bands.T)
 
 
 @given(st.integers(9, 30), st.integers(1, 4))

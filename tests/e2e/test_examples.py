@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from engine_torch.helpers import same_weights, weights
 from returnn_core_datasets_audio import OggZipWriter
 from returnn_core_datasets_text import read_texts
 from support import ROOT, recordings, run_cli
@@ -22,6 +24,16 @@ def test_an_unchanged_returnn_config_learns_real_speech(tmp_path):
     run_cli("run", config, cwd=tmp_path)
     output = run_cli("run", config, "++task", "forward", cwd=tmp_path).stdout
     assert int(re.search(r"word errors: (\d+) of 300", output)[1]) <= 33
+
+
+@pytest.mark.skipif("RETURNN_PYTHON" not in os.environ, reason="needs $RETURNN_PYTHON, a Python that has RETURNN")
+def test_real_speech_trains_to_the_very_weights_of_returnn(tmp_path):
+    # One last bit of one feature moves the word errors above by six, so their limit holds through this equality.
+    arguments = [recordings("fsdd") / "ctc.config", "++num_epochs", "2"]
+    (theirs := tmp_path / "returnn").mkdir()
+    subprocess.run([os.environ["RETURNN_PYTHON"], "-m", "returnn", *arguments], cwd=theirs, check=True, timeout=500)
+    run_cli("run", *arguments, cwd=tmp_path)
+    assert same_weights(weights(tmp_path / "models/epoch.002.pt"), weights(theirs / "models/epoch.002.pt"))
 
 
 def test_the_demo_learns_its_corpus(tmp_path):

@@ -30,9 +30,10 @@ class Clip:
     duration: float | None = attrs.field(default=None, kw_only=True)
     channel: int | Sequence[int] | None = attrs.field(default=None, kw_only=True)
 
-    def load(self, dtype: str = "float32") -> tuple[Array, int]:
+    def load(self, dtype: str = "float32", *, exact: bool = False) -> tuple[Array, int]:
         """The samples as (frames, channels), and their rate. A window of a long file is decoded without the rest.
 
+        With `exact`, libsndfile decodes Vorbis, instead of a faster decoder whose last bits differ.
         Raises BadSequenceError if the audio is missing or damaged, or ends more than 0.5 s before the window does.
         """
         if not 0 <= self.start < math.inf or not 0 <= (self.duration or 0) < math.inf:
@@ -41,7 +42,7 @@ class Clip:
             )
         with self._open() as encoded:
             try:
-                samples, rate = self._decode(encoded, dtype)
+                samples, rate = self._decode(encoded, dtype, exact)
             except MemoryError:
                 raise out_of_memory() from None
             return self._pick_channels(samples), rate
@@ -57,13 +58,13 @@ class Clip:
         samples, rate = self.load()
         return len(samples) / rate
 
-    def _decode(self, encoded: Encoded, dtype: str) -> tuple[Array, int]:
+    def _decode(self, encoded: Encoded, dtype: str, exact: bool) -> tuple[Array, int]:
         if self.start == 0 and self.duration is None:
-            return _decode_whole(encoded, dtype)
+            return _decode_whole(encoded, dtype, exact)
         decoded = decode_window(encoded, self.start, self.duration, dtype)
         if decoded is not None:
             return decoded
-        samples, rate = _decode_whole(encoded, dtype)
+        samples, rate = _decode_whole(encoded, dtype, exact)
         return cut_window(samples, rate, self.start, self.duration), rate
 
     def _pick_channels(self, samples: Array) -> Array:
@@ -106,7 +107,7 @@ class Clip:
         return size
 
 
-def _decode_whole(encoded: Encoded, dtype: str) -> tuple[Array, int]:
+def _decode_whole(encoded: Encoded, dtype: str, exact: bool) -> tuple[Array, int]:
     if encoded.size > MAX_AUDIO_BYTES:
         raise BadSequenceError(f"the audio is larger than the limit of {MAX_AUDIO_BYTES:,} bytes. Split it.")
-    return decode(encoded.content(), dtype)
+    return decode(encoded.content(), dtype, exact=exact)

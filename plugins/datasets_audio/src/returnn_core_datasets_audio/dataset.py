@@ -113,7 +113,7 @@ class OggZipDataset(RecordingSource):
         if isinstance(archive.store, FolderStore):
             return self.load(Clip(archive.store.path_of(member)))
         try:
-            return decode(b"".join(archive.store.blocks(member)), self._sample_dtype)
+            return decode(b"".join(archive.store.blocks(member)), self._sample_dtype, exact=self._exact)
         except MemoryError:
             raise out_of_memory() from None
 

@@ -27,11 +27,16 @@ _SHORTENED_CHUNK = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d
 _REMEDY = "Encode the recording again."
 
 
-def decode(content: bytes, dtype: str = "float64") -> tuple[Array, int]:
-    """The samples as (frames, channels), and their rate. The lengths are libsndfile's."""
+def decode(content: bytes, dtype: str = "float64", *, exact: bool = False) -> tuple[Array, int]:
+    """The samples as (frames, channels), and their rate.
+
+    The lengths are libsndfile's. With `exact`, so are the last bits of Vorbis samples, which takes longer.
+    """
     start = mp3.skip_tags(content, 0)  # Some taggers put these in front of FLAC too.
     if content.startswith(ogg.MAGIC):
-        samples, rate = decode_vorbis(content, ogg.check_pages(content)) or _decode_any(content, dtype)
+        pages = ogg.check_pages(content)
+        decoded = None if exact else decode_vorbis(content, pages)
+        samples, rate = decoded or _decode_any(content, dtype)
     elif content.startswith(flac.MAGIC, start):
         stored = content[start:]
         corrected = flac.with_true_length(stored)

@@ -77,7 +77,8 @@ class AudioFeatures:
             self._resources = resources.pop_all()
         expects_float64 = bool(self._permute or pre_process or callable(features))
         self.is_random = expects_float64 or bool(self._effects)
-        self.sample_dtype = "float64" if expects_float64 or features in NEED_FLOAT64 else "float32"
+        self.needs_exact_samples = features in NEED_FLOAT64
+        self.sample_dtype = "float64" if expects_float64 or self.needs_exact_samples else "float32"
 
     def close(self) -> None:
         """Close the datasets of `reverb` and `noise`."""
@@ -90,7 +91,7 @@ class AudioFeatures:
     def get_audio_features_from_raw_bytes(self, raw_bytes: bytes | BinaryIO, seq_name: str | None = None) -> Array:
         """The features of an audio file, given as its content or as an open file."""
         content = raw_bytes.read() if hasattr(raw_bytes, "read") else bytes(raw_bytes)
-        return self.get_audio_features(*decode(content, self.sample_dtype), seq_name)
+        return self.get_audio_features(*decode(content, self.sample_dtype, exact=self.needs_exact_samples), seq_name)
 
     def get_audio_features(
         self,

@@ -54,12 +54,15 @@ class Normalization:
     def __call__(self, features: Array) -> Array:
         if not len(features):
             return features
+        if isinstance(self._mean, str) or isinstance(self._std_dev, str):
+            # Along a contiguous axis NumPy sums pairwise, which is precise in float32 and rounds as RETURNN does.
+            features = np.asfortranarray(features)
         if isinstance(self._mean, str):
-            features = features - features.mean(axis=0, dtype=np.float64).astype(np.float32)
+            features = features - features.mean(axis=0)
         elif self._mean is not None:
             features = features - self._mean
         if isinstance(self._std_dev, str):
-            features = features / features.std(axis=0, dtype=np.float64).clip(_MIN_PER_SEQ_STD_DEV).astype(np.float32)
+            features = features / features.std(axis=0).clip(_MIN_PER_SEQ_STD_DEV)
         elif self._std_dev is not None:
             features = features / self._std_dev
         return features

@@ -71,6 +71,7 @@ class RecordingSource(ABC):
     ) -> None:
         self._features = _audio_features(audio)
         self._sample_dtype = self._features.sample_dtype if self._features else "float32"
+        self._exact = bool(self._features and self._features.needs_exact_samples)
         self._vocabulary = _vocabulary(targets)
         self._process_text = text_processor(targets_post_process)
         self._stamps: dict[FilePath, FileStamp] = {}
@@ -106,7 +107,7 @@ class RecordingSource(ABC):
         """As `clip.load`, but a file that has changed since it was watched or first loaded is an error."""
         stamp = self._stamp(clip)
         try:
-            return clip.load(self._sample_dtype)
+            return clip.load(self._sample_dtype, exact=self._exact)
         finally:
             if stamp:
                 stamp.check()

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 import attrs
 import numpy as np
@@ -81,7 +82,7 @@ SPECTRAL_FEATURES: dict[str, Callable[..., Array]] = {
     feature.__name__: feature
     for feature in (log_mel_filterbank, log_log_mel_filterbank, db_mel_filterbank, mfcc, linear_spectrogram)
 }
-# These magnify the smallest values, so the rounding noise of float32 would show in them.
+# These magnify the smallest values, so the rounding noise of float32, or of another decoder, would show in them.
 NEED_FLOAT64 = ("db_mel_filterbank", "log_log_mel_filterbank")
 
 
@@ -97,10 +98,15 @@ def _frames(audio: Array, size: int, step: int, center: bool) -> Array:
 
 def _spectra(frames: Array, window_size: int) -> Iterator[Array]:
     size = frames.shape[1]
-    window, rows = _hann_window(window_size, size, frames.dtype.name), max(1, _BLOCK_SAMPLES // size)
+    rows = max(1, _BLOCK_SAMPLES // size)
+    window = _hann_window(window_size, size)
+    norm: Literal["forward"] | None = None
+    if frames.dtype == np.float32:
+        # Without a `norm`, NumPy computes in float64 whatever it is given. The window makes up for its scaling.
+        window, norm = (window * size).astype(np.float32), "forward"
     for first in range(0, len(frames), rows):
         windowed = np.einsum("ij,j->ij", frames[first : first + rows], window)  # Twice as fast as `*` on such a view.
-        yield np.fft.rfft(windowed, norm="forward")  # Without a `norm`, NumPy computes in float64 whatever it is given.
+        yield np.fft.rfft(windowed, norm=norm)
 
 
 def _mel_spectrum(frames: Array, framing: Framing, bands: int, fmin: float, fmax: float | None) -> Array:
@@ -141,11 +147,11 @@ def _top_80_db(decibels: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=64)
-def _hann_window(size: int, fft_size: int, dtype: str) -> Array:
-    """Centred among zeros, and scaled up by what the transform's `norm` takes away."""
+def _hann_window(size: int, fft_size: int) -> Array:
+    """Centred among zeros. In this form it has the last bits of SciPy's, on which the weakest bins depend."""
     window, start = np.zeros(fft_size), (fft_size - size) // 2
-    window[start : start + size] = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(size) / size)
-    return (window * fft_size).astype(dtype)
+    window[start : start + size] = 0.5 + 0.5 * np.cos(np.linspace(-np.pi, np.pi, size, endpoint=False))
+    return window
 
 
 @functools.lru_cache(maxsize=64)
@@ -172,7 +178,9 @@ def _mel_filters(rate: int, fft_size: int, bands: int, fmin: float, fmax: float,
     lower, peak, upper = corners[:-2], corners[1:-1], corners[2:]
     hertz = np.arange(fft_size // 2 + 1)[:, None] * rate / fft_size
     triangles = np.minimum((hertz - lower) / (peak - lower), (upper - hertz) / (upper - peak)).clip(min=0)
-    return np.asarray(triangles * 2 / (upper - lower), dtype)
+    # librosa rounds to float32 before and after scaling, whatever the samples are.
+    filters = np.asarray(triangles.astype(np.float32) * (2 / (upper - lower)), np.float32)
+    return filters.astype(dtype)
 
 
 def _mel(hertz: float) -> float:
