@@ -99,11 +99,7 @@ def _frames(audio: Array, size: int, step: int, center: bool) -> Array:
 def _spectra(frames: Array, window_size: int) -> Iterator[Array]:
     size = frames.shape[1]
     rows = max(1, _BLOCK_SAMPLES // size)
-    window = _hann_window(window_size, size)
-    norm: Literal["forward"] | None = None
-    if frames.dtype == np.float32:
-        # Without a `norm`, NumPy computes in float64 whatever it is given. The window makes up for its scaling.
-        window, norm = (window * size).astype(np.float32), "forward"
+    window, norm = _window_and_norm(window_size, size, frames.dtype.name)
     for first in range(0, len(frames), rows):
         windowed = np.einsum("ij,j->ij", frames[first : first + rows], window)  # Twice as fast as `*` on such a view.
         yield np.fft.rfft(windowed, norm=norm)
@@ -147,11 +143,15 @@ def _top_80_db(decibels: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=64)
-def _hann_window(size: int, fft_size: int) -> Array:
-    """Centred among zeros. In this form it has the last bits of SciPy's, on which the weakest bins depend."""
+def _window_and_norm(size: int, fft_size: int, dtype: str) -> tuple[Array, Literal["forward"] | None]:
+    """A Hann window, centred among zeros, and the `norm` of the transform that goes with it."""
     window, start = np.zeros(fft_size), (fft_size - size) // 2
+    # In this form it has the last bits of SciPy's, on which the weakest bins depend.
     window[start : start + size] = 0.5 + 0.5 * np.cos(np.linspace(-np.pi, np.pi, size, endpoint=False))
-    return window
+    if dtype == "float64":
+        return window, None
+    # Without a `norm`, NumPy computes in float64 whatever it is given. The window makes up for its scaling.
+    return (window * fft_size).astype(dtype), "forward"
 
 
 @functools.lru_cache(maxsize=64)

@@ -63,9 +63,8 @@ class Tar:
         try:
             if self._unpacker:
                 with self._lock:
-                    return os.pread(
-                        self._unpack(self._unpacker).fileno(), size, offset
-                    )  # Forked processes share the position.
+                    unpacked = self._unpack(self._unpacker)
+                    return os.pread(unpacked.fileno(), size, offset)  # Forked processes share the position.
             with open(self._absolute_path, "rb") as file:
                 file.seek(offset)
                 return file.read(size)
